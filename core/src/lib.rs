@@ -1,0 +1,42 @@
+//! What one reconcile means, with no I/O, clock or threads.
+//!
+//! [`execute`] runs a [`Reconciler`] over one object. Everything that it learns or changes passes
+//! through a [`Backend`], so a live run and a test differ in that trait alone.
+//!
+//! This crate is internal to `trimtab` and `trimtab-sdk`. Only what they re-export is stable.
+
+pub mod backend;
+pub mod conditions;
+pub mod dependency;
+pub mod drift;
+mod error;
+mod execute;
+pub mod field_path;
+mod input;
+pub mod json;
+pub mod limits;
+pub mod manifest;
+pub mod names;
+mod object;
+pub mod options;
+mod outcome;
+mod quantity;
+mod redact;
+mod reference;
+pub mod report;
+mod run;
+pub mod selector;
+pub mod text;
+
+pub use backend::Backend;
+pub use error::{HostError, reason};
+pub use execute::{Reconciler, execute};
+pub use input::{Input, Memo, Setup};
+pub use object::{Object, Owner};
+pub use outcome::{Outcome, Verdict};
+pub use reference::{Key, Kind, ObjectRef};
+pub use report::Report;
+pub use run::Run;
+
+/// The result of a call that a reconciler makes.
+pub type Result<T, E = HostError> = std::result::Result<T, E>;

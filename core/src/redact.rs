@@ -1,0 +1,108 @@
+//! Keeps Secret values out of logs, events and status.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::{HostError, Object, Result, limits};
+
+const MASK: &str = "[redacted]";
+/// Shorter values, such as `true` or a port, would mask innocent text.
+const SHORTEST_MASKED: usize = 6;
+
+/// The Secret values that one run has met, in plain and in base64 form.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    /// Decoded only if the run emits any text.
+    unread: Vec<Object>,
+    /// Longest first, so that no part of a longer value is left.
+    values: Vec<String>,
+    bytes: usize,
+}
+
+impl Secrets {
+    pub fn saw(&mut self, secret: &Object) -> Result<()> {
+        self.count(secret.json().len())?;
+        self.unread.push(secret.clone());
+        Ok(())
+    }
+
+    /// Notes the values in a Secret's body, or in a patch to one, however malformed.
+    pub fn sent(&mut self, body: &Value) -> Result<()> {
+        let added = self.learn(body);
+        self.count(added)
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        if self.bytes > limits::SECRET_BYTES {
+            let limit = limits::SECRET_BYTES;
+            return Err(HostError::limit(format!("a run may handle {limit} bytes of Secrets; select fewer")));
+        }
+        Ok(())
+    }
+
+    fn learn(&mut self, body: &Value) -> usize {
+        let mut texts = Vec::new();
+        match body {
+            Value::Array(operations) => operations.iter().for_each(|op| leaves(&op["value"], &mut texts)),
+            _ => ["data", "stringData"].iter().for_each(|key| leaves(&body[key], &mut texts)),
+        }
+        let bytes = texts.iter().map(String::len).sum();
+        for text in texts.into_iter().filter(|text| text.len() >= SHORTEST_MASKED) {
+            let decoded = BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            self.values.extend(decoded.map(|plain| plain.trim().to_owned()).filter(|p| p.len() >= SHORTEST_MASKED));
+            self.values.extend([BASE64_STANDARD.encode(&text), text]);
+        }
+        bytes
+    }
+
+    pub fn mask(&mut self, mut text: String) -> String {
+        for secret in std::mem::take(&mut self.unread) {
+            self.learn(&secret.parse().unwrap_or_default());
+        }
+        self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        for value in &self.values {
+            if text.contains(value.as_str()) {
+                text = text.replace(value.as_str(), MASK);
+            }
+        }
+        text
+    }
+
+    pub fn mask_tree(&mut self, tree: &mut Value) {
+        match tree {
+            Value::String(text) => *text = self.mask(std::mem::take(text)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_tree(item)),
+            Value::Object(map) => map.values_mut().for_each(|value| self.mask_tree(value)),
+            _ => {}
+        }
+    }
+}
+
+fn leaves(tree: &Value, found: &mut Vec<String>) {
+    match tree {
+        Value::String(text) => found.push(text.clone()),
+        Value::Number(number) => found.push(number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| leaves(item, found)),
+        Value::Object(map) => map.values().for_each(|value| leaves(value, found)),
+        _ => {}
+    }
+}
+
+/// The server quotes what it rejects, in encodings that masking cannot foresee, so only the names
+/// of the faulty fields are passed on.
+pub(crate) fn secret_refusal(error: HostError) -> HostError {
+    if !matches!(error.code, 400 | 422 | 500) || error.is_stale() {
+        return error;
+    }
+    let details: Value = error.details.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let causes = details["causes"].as_array().into_iter().flatten();
+    let fields: Vec<&str> = causes.filter_map(|cause| cause["field"].as_str()).filter(|f| f.len() < 300).collect();
+    let fault = match (fields.is_empty(), error.message.contains("immutable")) {
+        (true, _) => "check that `data` holds base64 and `stringData` holds text".into(),
+        (false, true) => format!("{} is immutable", fields.join(", ")),
+        (false, false) => format!("check {}", fields.join(", ")),
+    };
+    let message = format!("the server refused the Secret (its words are withheld, as they may quote data): {fault}");
+    HostError::new(error.code, error.reason, message)
+}
