@@ -20,7 +20,7 @@ pub mod names;
 mod object;
 pub mod options;
 mod outcome;
-mod quantity;
+pub mod quantity;
 mod redact;
 mod reference;
 pub mod report;
@@ -34,7 +34,7 @@ pub use execute::{Reconciler, execute};
 pub use input::{Input, Memo, Setup};
 pub use object::{Object, Owner};
 pub use outcome::{Outcome, Verdict};
-pub use reference::{Key, Kind, ObjectRef};
+pub use reference::{Key, Kind, ObjectRef, check_name, check_namespace};
 pub use report::Report;
 pub use run::Run;
 

@@ -1,7 +1,7 @@
 //! Kubernetes quantities, which the server rewrites (`0.5` as `500m`).
 
 /// The value in billionths, or none if the text is no quantity or is finer or larger than that holds.
-pub(crate) fn nanos(text: &str) -> Option<i128> {
+pub fn nanos(text: &str) -> Option<i128> {
     let number_end = text.find(|c: char| !c.is_ascii_digit() && !"+-.".contains(c)).unwrap_or(text.len());
     let (number, suffix) = text.split_at(number_end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));

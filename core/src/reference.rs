@@ -175,7 +175,8 @@ pub(crate) fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
-pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
+#[doc(hidden)]
+pub fn check_namespace(namespace: &str) -> Result<()> {
     if is_dns_label(namespace) {
         return Ok(());
     }
@@ -186,7 +187,8 @@ pub(crate) fn check_namespace(namespace: &str) -> Result<()> {
 }
 
 /// The rule that all kinds share; the server applies each kind's stricter one.
-pub(crate) fn check_name(name: &str) -> Result<()> {
+#[doc(hidden)]
+pub fn check_name(name: &str) -> Result<()> {
     let reserved = |c: char| matches!(c, '/' | '%') || c.is_control();
     if (1..=1024).contains(&name.len()) && name != "." && name != ".." && !name.contains(reserved) {
         return Ok(());

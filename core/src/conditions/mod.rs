@@ -1,6 +1,7 @@
 //! `status.conditions`: setting, folding, merging and settling them.
 
 mod fold;
+mod kstatus;
 mod merge;
 mod settle;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use fold::Source;
+pub use kstatus::Readiness;
 pub use merge::Conflict;
 pub use settle::Settled;
 

@@ -21,6 +21,10 @@ pub struct Manifest {
     #[serde(default)]
     pub controllers: Vec<ControllerManifest>,
     #[serde(default)]
+    pub webhooks: Vec<Value>,
+    #[serde(default)]
+    pub conversion: bool,
+    #[serde(default)]
     pub crds: Vec<Value>,
     #[serde(default)]
     pub rules: Vec<PolicyRule>,
@@ -34,11 +38,10 @@ impl Manifest {
     /// Reads and checks a manifest, and fills in the defaults that depend on the whole.
     pub fn parse(text: &str) -> Result<Self> {
         let mut manifest: Self = crate::json::parse("manifest", text)?;
-        let alone = manifest.controllers.len() == 1;
         for controller in &mut manifest.controllers {
             let kind = controller.subject.kind();
             if controller.name.is_empty() {
-                controller.name = if alone { manifest.name.clone() } else { kind.name().to_lowercase() };
+                controller.name = kind.name().to_lowercase();
             }
             let has_status = |version: &Value| version["subresources"]["status"].is_object();
             controller.status.get_or_insert_with(|| crd_version(&manifest.crds, &kind).is_some_and(has_status));

@@ -46,6 +46,9 @@ impl Manifest {
     pub(super) fn validate(&self) -> Checked {
         plain_name("the name", &self.name)?;
         require(self.version.len() <= 128, || "the version is longer than 128 bytes".into())?;
+        require(self.webhooks.is_empty() && !self.conversion, || {
+            "this engine serves no webhooks or conversion".into()
+        })?;
         require(!self.controllers.is_empty(), || "it declares no controller; add one to `controllers`".into())?;
         distinct("controllers", &self.controllers, |controller| &controller.name)?;
         for controller in &self.controllers {

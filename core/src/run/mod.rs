@@ -127,9 +127,12 @@ impl Run {
         let mut context = json!({
             "config": setup.config,
             "featureGates": setup.feature_gates,
+            "noCrossNamespaceRefs": setup.confined,
             "self": {"name": setup.owner.name(), "namespace": setup.owner.namespace().unwrap_or_default()},
-            "controller": setup.manifest.name,
         });
+        if !setup.manifest.name.is_empty() {
+            context["controller"] = setup.manifest.name.as_str().into();
+        }
         if self.0.writable {
             context["reconcileId"] = self.reconcile_id().into();
             context["attempt"] = self.attempt().into();
@@ -149,6 +152,11 @@ impl Run {
             memo: Memo::new(std::mem::take(&mut state.memo)),
             dropped_fields: std::mem::take(&mut state.dropped_fields),
         }
+    }
+
+    /// For an object that reaches the reconciler other than by a read.
+    pub fn note_seen(&self, kind: &Kind, object: &Object) -> Result<()> {
+        self.saw(kind, std::slice::from_ref(object))
     }
 
     /// `text` without the Secret values that this run has met.

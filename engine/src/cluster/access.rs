@@ -1,0 +1,83 @@
+//! What an identity may do, by its own access review.
+
+use std::{collections::HashMap, time::Instant};
+
+use http::Method;
+use parking_lot::Mutex;
+use serde_json::json;
+use trimtab_core::Result;
+
+use super::{Identity, Request, Resource};
+
+const MAX_REMEMBERED: usize = 4096;
+
+/// One verb on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Right {
+    /// None is every namespace, or a cluster-scoped resource.
+    pub namespace: Option<String>,
+    pub group: String,
+    /// With `/subresource`, if there is one.
+    pub resource: String,
+    pub name: Option<String>,
+    pub verb: String,
+}
+
+/// Reviews of list and watch, each with the time at which it was asked.
+#[derive(Default)]
+pub(super) struct Grants(Mutex<HashMap<Right, (bool, Instant)>>);
+
+impl Identity {
+    pub async fn may(&self, right: &Right) -> Result<bool> {
+        let (resource, subresource) = right.resource.split_once('/').unwrap_or((&right.resource, ""));
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": {
+                "namespace": right.namespace, "group": right.group, "resource": resource,
+                "subresource": subresource, "name": right.name, "verb": right.verb,
+            }},
+        });
+        let request =
+            Request::new(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews").body(&review);
+        match self.json(request).await {
+            Ok(reply) => Ok(reply["status"]["allowed"] == true),
+            // The engine may no longer impersonate this identity, so it can do nothing.
+            Err(error) if error.code == 403 => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether this identity may be served from a cache of the resource, and be woken by it. If the
+    /// server cannot be asked, the last answer stands for one more period.
+    pub async fn may_watch(&self, resource: &Resource, namespace: Option<&str>) -> Result<bool> {
+        let list = Right {
+            namespace: namespace.map(Into::into),
+            group: resource.kind.group().into(),
+            resource: resource.plural.clone(),
+            name: None,
+            verb: "list".into(),
+        };
+        let period = self.api.settings.review_period;
+        let known = self.grants.0.lock().get(&list).copied();
+        let younger_than = |age| known.filter(|(_, asked)| asked.elapsed() < age).map(|(allowed, _)| allowed);
+        if let Some(allowed) = younger_than(period) {
+            return Ok(allowed);
+        }
+        let (asked, watch) = (Instant::now(), Right { verb: "watch".into(), ..list.clone() });
+        let allowed = match tokio::try_join!(self.may(&list), self.may(&watch)) {
+            Ok((list, watch)) => list && watch,
+            Err(error) => return younger_than(2 * period).ok_or(error),
+        };
+        let mut grants = self.grants.0.lock();
+        if grants.len() >= MAX_REMEMBERED {
+            grants.clear();
+        }
+        grants.insert(list, (allowed, asked));
+        Ok(allowed)
+    }
+
+    /// Makes the next questions go to the server, because its rules are known to have changed.
+    pub fn forget_denials(&self) {
+        self.grants.0.lock().retain(|_, (allowed, _)| *allowed);
+    }
+}

@@ -1,0 +1,37 @@
+//! The [`Engine`]: starts, updates and stops controllers, and runs their workers. It knows nothing
+//! of WebAssembly.
+
+mod client;
+mod engine;
+mod error;
+mod fight;
+mod guarded;
+mod hub;
+mod lifecycle;
+mod live;
+mod mapper;
+mod notification;
+mod options;
+mod output;
+mod plan;
+mod running;
+mod spec;
+mod tap;
+mod upkeep;
+mod wake;
+mod watch_set;
+mod watches;
+mod worker;
+
+pub use client::CachedClient;
+pub use engine::Engine;
+pub use error::Error;
+pub(crate) use fight::GATE as FIGHT_GATE;
+pub(crate) use guarded::{PANIC, TIMEOUT};
+pub(crate) use hub::Hub;
+pub use lifecycle::{Stage, StopSignal};
+pub use notification::Notification;
+pub use options::EngineOptions;
+pub(crate) use running::Health;
+pub use spec::{ControllerSpec, ObjectEvent};
+pub(crate) use watch_set::Scope;

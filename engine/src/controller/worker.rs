@@ -1,0 +1,303 @@
+//! One run of one key, and acting on its report.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+use trimtab_core::{
+    HostError, Input, Key, Kind, Memo, Object, Outcome, Reconciler, Report, Run, Verdict,
+    limits::MAX_REQUEUE,
+    manifest::Predicate,
+    report::{Event, Severity},
+};
+
+use super::{
+    Notification,
+    fight::{self, Repairs},
+    guarded::Guarded,
+    live::{Hold, Live, Trace},
+    plan::Plan,
+    running::{Controller, DroppedFields},
+    wake::{concerns, hash},
+};
+use crate::queue::{Priority, Taken};
+
+/// How often an object runs if it read something that its identity may get and not watch.
+const POLL_PERIOD: Duration = Duration::from_secs(60);
+const MAX_DROPPED_FIELDS: usize = 1000;
+
+/// What the engine remembers of one object between runs. None of it is essential.
+#[derive(Default)]
+pub(super) struct ObjectState {
+    /// A hash of the UID, so that a namesake inherits nothing.
+    incarnation: u64,
+    memo: Memo,
+    holds: Box<[Hold]>,
+    repairs: Repairs,
+    timing: Option<Box<Timing>>,
+    /// The kind under which it has `gotk_*` series.
+    series: Option<Box<Kind>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Timing {
+    not_before: Option<Instant>,
+    timer_due: Option<Instant>,
+}
+
+impl ObjectState {
+    pub fn forget_series(&self, controller: &Controller, key: &Key) {
+        self.series.iter().for_each(|kind| controller.hub.metrics.objects.forget(kind.name(), key));
+    }
+}
+
+/// A run's input, with a fresh clock reading, seed and id.
+pub(super) fn new_input(subject: Object) -> Input {
+    let mut seed = [0; 32];
+    crate::fill_random(&mut seed);
+    let mut input = Input::new(subject, jiff::Timestamp::now().as_millisecond().unsigned_abs(), seed);
+    input.reconcile_id = crate::uuid();
+    input
+}
+
+impl Controller {
+    pub async fn work(self: &Arc<Self>, taken: Taken<Key>) {
+        let (plan, key) = (self.plan(), &taken.key);
+        self.in_flight.lock().insert(key.clone(), Vec::new());
+        let mut own_versions = HashSet::new();
+        match self.subject(&plan, key) {
+            Ok(Some(subject)) if concerns(&plan, &subject) => {
+                own_versions = self.reconcile(&plan, subject, taken.priority).await
+            }
+            Ok(None) => Box::pin(self.see_off(&plan, key)).await,
+            // The tap that is missing wakes every object when it is back.
+            _ => self.forget(key),
+        }
+        let marks = self.in_flight.lock().remove(key).unwrap_or_default();
+        if marks.iter().any(|mark| !own_versions.contains(mark)) {
+            self.queue.add(key, Priority::Change);
+        }
+    }
+
+    /// Returns the versions that only this run's writes made.
+    async fn reconcile(self: &Arc<Self>, plan: &Arc<Plan>, subject: Object, priority: Priority) -> HashSet<u64> {
+        let (key, began) = (subject.key().clone(), Instant::now());
+        let mut input = new_input(subject);
+        let timing = self.recall(plan, &mut input);
+        if let Some(wait) = timing.not_before.map(|at| at - began).filter(|wait| !wait.is_zero()) {
+            self.queue.add_after(&key, priority, wait);
+            return Default::default();
+        }
+        let (id, was_throttled) = (input.reconcile_id.clone(), input.throttled.is_some());
+        let live = Live::new(self, plan, Some(&key));
+        let mut report = trimtab_core::execute(&Guarded(plan), live.clone(), plan.setup.clone(), input).await;
+        let mut trace = live.close();
+
+        self.learn_dropped_fields(plan, &mut report);
+        let by_timer = timing.timer_due.is_some_and(|due| due <= began);
+        let next = self.schedule(plan, &key, &report.outcome, &trace, priority);
+        let complaint = self.remember(plan, &mut report, &mut trace, by_timer, next, began.elapsed());
+        if let Some(complaint) = complaint {
+            // The first of these puts up the condition, and the last takes it down.
+            self.queue.add_after(&key, priority, if was_throttled { fight::TRUCE } else { fight::PAUSE });
+            report.emitted.events.extend((!was_throttled).then(|| warning(plan, &report.subject, "Fight", &complaint)));
+        }
+        self.count(&report.outcome, began.elapsed());
+        self.publish(plan, &key, &id, Some(&report.outcome), report.emitted);
+        trace.own_versions
+    }
+
+    /// Fills in what earlier runs of this very object left.
+    fn recall(&self, plan: &Plan, input: &mut Input) -> Timing {
+        let key = input.subject.key().clone();
+        let crds_changed = self.hub.cache.discovery.last_change(plan.kind.group());
+        let mut dropped = self.dropped_fields.lock();
+        let schema_changed = dropped.crds_changed != crds_changed;
+        if schema_changed {
+            *dropped = DroppedFields { crds_changed, ..Default::default() };
+        }
+        input.dropped_fields = dropped.paths.clone();
+
+        let mut states = self.states.lock();
+        if schema_changed {
+            states.values_mut().for_each(|state| state.memo = Memo::default());
+        }
+        let state = states.entry(key.clone()).or_default();
+        let incarnation = hash(input.subject.uid());
+        if std::mem::replace(&mut state.incarnation, incarnation) != incarnation {
+            (state.memo, state.repairs, state.timing) = Default::default();
+            self.retries.forget(&key);
+        }
+        input.memo = state.memo.clone();
+        input.throttled = state.repairs.complaint();
+        input.attempt = self.retries.count(&key).saturating_add(1);
+        let timing = state.timing.as_deref().copied().unwrap_or_default();
+        self.metrics.tracked_objects.set(states.len() as i64);
+        timing
+    }
+
+    /// Stores what the next run needs, and swaps the subscriptions. Returns the complaint, if the
+    /// object is in a fight.
+    fn remember(
+        &self,
+        plan: &Plan,
+        report: &mut Report,
+        trace: &mut Trace,
+        by_timer: bool,
+        next: Option<Duration>,
+        took: Duration,
+    ) -> Option<String> {
+        let (key, now) = (report.subject.key().clone(), Instant::now());
+        let mut states = self.states.lock();
+        let state = states.get_mut(&key)?;
+        let predicates = plan.setup.manifest.subject.predicates.as_deref();
+        let status_wakes =
+            predicates.map_or(report.subject.generation().is_none(), |all| all.contains(&Predicate::Any));
+        let watchful = plan.setup.feature_gates.get(fight::GATE) != Some(&false);
+        let fighting = watchful && state.repairs.note(report, &plan.kind, by_timer, status_wakes);
+        self.metrics.throttled.inc_by(fighting.into());
+        let pause = trace.overloaded.as_ref().map(|(pause, _)| *pause).max(fighting.then_some(fight::PAUSE));
+        let timing = Timing {
+            not_before: pause.map(|pause| now + pause),
+            timer_due: next.map(|delay| now + delay.mul_f64(0.9)),
+        };
+        state.timing = (pause.is_some() || next.is_some()).then(|| Box::new(timing));
+        state.memo = std::mem::take(&mut report.memo);
+
+        let finalized = report.subject.is_deleting() && !report.subject.has_finalizer(&plan.setup.names.finalizer);
+        if plan.spec.object_metrics && !finalized {
+            self.hub.metrics.objects.record(plan.kind.name(), &report.subject, took);
+            state.series.get_or_insert_with(|| Box::new(plan.kind.clone()));
+        } else {
+            state.forget_series(self, &key);
+            state.series = None;
+        }
+
+        let before = std::mem::replace(&mut state.holds, trace.holds.iter().cloned().collect());
+        let complaint = state.repairs.complaint();
+        drop(states);
+        self.subscriptions.fetch_add(trace.holds.len(), Ordering::Relaxed);
+        self.subscriptions.fetch_sub(before.len(), Ordering::Relaxed);
+        before.iter().filter(|hold| !trace.holds.contains(hold)).for_each(|hold| hold.release(self, &key));
+        complaint
+    }
+
+    fn forget(&self, key: &Key) {
+        self.retries.forget(key);
+        self.queue.cancel_delay(key);
+        self.release(key);
+    }
+
+    fn release(&self, key: &Key) {
+        let mut states = self.states.lock();
+        let Some(state) = states.remove(key) else { return };
+        if states.len() * 4 < states.capacity() {
+            states.shrink_to_fit();
+        }
+        self.metrics.tracked_objects.set(states.len() as i64);
+        drop(states);
+        self.subscriptions.fetch_sub(state.holds.len(), Ordering::Relaxed);
+        state.holds.iter().for_each(|hold| hold.release(self, key));
+        state.forget_series(self, key);
+    }
+
+    /// The object is not in the cache: it was deleted, or it left the scope.
+    async fn see_off(self: &Arc<Self>, plan: &Arc<Plan>, key: &Key) {
+        let departed = self.departed.lock().contains(key);
+        if !departed && !plan.spec.reports_gone {
+            return self.forget(key);
+        }
+        if self.states.lock().contains_key(key) {
+            self.forget(key);
+        }
+        let live = Live::new(self, plan, None);
+        let input = new_input(Object::placeholder(key));
+        let id = input.reconcile_id.clone();
+        let run = Run::read_only(live.clone(), plan.setup.clone(), input);
+        let outcome = async {
+            if departed {
+                self.hand_on(plan, &live, key).await?;
+                self.departed.lock().remove(key);
+            }
+            if plan.spec.reports_gone { Guarded(plan).gone(&run).await } else { Ok(Outcome::done()) }
+        };
+        let outcome = outcome.await.unwrap_or_else(|error| Outcome::failed(error.message).reason(error.reason));
+        self.schedule(plan, key, &outcome, &live.close(), Priority::Change);
+        let report = run.into_report(outcome);
+        self.publish(plan, key, &id, Some(&report.outcome), report.emitted);
+    }
+
+    async fn hand_on(&self, plan: &Plan, live: &Arc<Live>, key: &Key) -> trimtab_core::Result<()> {
+        let resource = self.taps.resolve(&plan.kind).await?;
+        let found = plan.identity.get(&resource, key, None).await?;
+        let Some(subject) = found.filter(|object| !plan.spec.scope.labels.matches_labels(object)) else {
+            return Ok(());
+        };
+        let input = Input { handed_on: true, ..new_input(subject) };
+        match trimtab_core::execute(&Guarded(plan), live.clone(), plan.setup.clone(), input).await.outcome {
+            outcome if outcome.verdict == Verdict::Done => Ok(()),
+            outcome => Err(HostError::unavailable(outcome.message)),
+        }
+    }
+
+    /// Sets the key's timer, and returns its delay.
+    fn schedule(
+        &self,
+        plan: &Plan,
+        key: &Key,
+        outcome: &Outcome,
+        trace: &Trace,
+        priority: Priority,
+    ) -> Option<Duration> {
+        let spread = f64::from(self.hub.options.interval_jitter_percentage) / 100.0;
+        let mut delay =
+            outcome.after.map(|after| after.min(MAX_REQUEUE).mul_f64(1.0 + spread * (2.0 * fastrand::f64() - 1.0)));
+        match outcome.verdict {
+            Verdict::Failed if plan.spec.max_retries.is_some_and(|max| self.retries.count(key) >= max) => {
+                self.retries.forget(key);
+                let error = outcome.shown_message().into();
+                self.hub.notify(Notification::RetriesExhausted {
+                    controller: self.name.clone(),
+                    key: key.clone(),
+                    error,
+                });
+                return None;
+            }
+            Verdict::Failed => delay = outcome.after.max(Some(self.retries.fail(key, &*plan.spec.limiter))),
+            Verdict::Stalled => {}
+            _ => self.retries.forget(key),
+        }
+        if trace.must_poll && outcome.verdict != Verdict::Failed {
+            delay = Some(delay.map_or(POLL_PERIOD, |delay| delay.min(POLL_PERIOD)));
+        }
+        if let Some((pause, _)) = trace.overloaded {
+            delay = delay.filter(|_| outcome.verdict == Verdict::Failed).max(Some(pause));
+        }
+        let delay = delay?.min(MAX_REQUEUE);
+        self.queue.add_after(key, priority, delay);
+        Some(delay)
+    }
+
+    fn learn_dropped_fields(&self, plan: &Plan, report: &mut Report) {
+        for path in std::mem::take(&mut report.dropped_fields) {
+            let field = format!("status.{}", path.join("."));
+            let paths = &mut self.dropped_fields.lock().paths;
+            if paths.len() < MAX_DROPPED_FIELDS && !paths.contains(&path) {
+                Arc::make_mut(paths).insert(path);
+                let message =
+                    format!("the schema of {} has no {field}, so the server drops it; add it to the CRD", plan.kind);
+                tracing::warn!(controller = self.name, "{message}");
+                report.emitted.events.push(warning(plan, &report.subject, "StatusFieldDropped", &message));
+            }
+        }
+    }
+}
+
+fn warning(plan: &Plan, subject: &Object, reason: &str, message: &str) -> Event {
+    let mut event = Event::new(plan.kind.at(subject.key()), Severity::Warning, reason, message);
+    event.uid = subject.uid().into();
+    event
+}

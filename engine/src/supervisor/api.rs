@@ -1,0 +1,252 @@
+//! The WasmController kind. The comments here become the CRD's descriptions.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use trimtab_core::Kind;
+
+use crate::cluster::Resource;
+
+pub(crate) fn resource() -> Arc<Resource> {
+    Resource::new(Kind::new("trimtab.dev/v1alpha1", "WasmController"), "wasmcontrollers", true)
+}
+
+/// Declares structs whose fields are all optional, and left out when unset.
+macro_rules! optional_fields {
+    ($($(#[$attribute:meta])* struct $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        $(#[$attribute])*
+        pub(crate) struct $name {
+            $($(#[$field_attribute])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+        }
+    )*};
+}
+
+/// Runs the controllers in one WebAssembly module.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "trimtab.dev",
+    version = "v1alpha1",
+    kind = "WasmController",
+    namespaced,
+    shortname = "wc",
+    status = "Status",
+    doc = "Runs the controllers in one WebAssembly module.",
+    printcolumn = r#"{"name":"Module","type":"string","jsonPath":".status.active.name"}"#,
+    printcolumn = r#"{"name":"Version","type":"string","jsonPath":".status.active.version"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+pub(crate) struct Spec {
+    /// Where the module comes from. Give exactly one source.
+    pub module: ModuleSource,
+    #[serde(flatten)]
+    pub options: SpecOptions,
+}
+
+optional_fields! {
+    struct SpecOptions {
+        /// The ServiceAccount in this namespace as which every request is made. The default is `default`.
+        service_account_name: String,
+        /// Given to every run. A change wakes every object.
+        #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+        config: Map<String, Value>,
+        /// The part of the cluster to work in. The default is all of it.
+        scope: ScopeSpec,
+        /// Starts no runs, and keeps the caches and the queue.
+        suspend: bool,
+        /// WasmControllers in this namespace that must be Ready before a new module or spec is taken.
+        #[schemars(length(max = 64))]
+        depends_on: Vec<Dependency>,
+        /// Whether to apply the module's CRDs. The default is `Apply`. They are never deleted.
+        crds: CrdPolicy,
+        /// Runs at once, for each controller in the module. The default is 8.
+        #[schemars(range(min = 1))]
+        workers: i32,
+        /// How often every object runs although nothing changed. The default is `10h`; `0` is never.
+        resync: String,
+        /// How long the first lists may take before that is reported as a failure. The default is `2m`.
+        cache_sync_timeout: String,
+        /// False runs the module on every replica. The default is true.
+        leader_election: bool,
+        /// Keeps the gotk_* series for each reconciled object.
+        object_metrics: bool,
+        /// How failed runs are retried.
+        retry: RetrySpec,
+        /// What each run may take.
+        limits: LimitsSpec,
+        /// What deleting this does to objects that hold its finalizer. The default is `Wait`.
+        deletion_policy: DeletionPolicy,
+    }
+
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.configMap) != has(self.file)", "message": "give exactly one of configMap and file"}]))]
+    struct ModuleSource {
+        /// A ConfigMap in this namespace.
+        config_map: ConfigMapSource,
+        /// A file in the engine's --module-dir, which is reloaded when it changes.
+        file: FileSource,
+        /// The digest that the uncompressed module must have.
+        sha256: String,
+    }
+
+    struct ScopeSpec {
+        /// Only these namespaces.
+        #[schemars(length(max = 100))]
+        namespaces: Vec<String>,
+        /// Only the reconciled objects that match. One that leaves is handed on, not finalized.
+        label_selector: String,
+    }
+
+    struct RetrySpec {
+        /// The pause after a first failure, which then doubles. The default is the engine's --min-retry-delay.
+        base_delay: String,
+        /// The longest pause. The default is the engine's --max-retry-delay.
+        max_delay: String,
+        /// Retries a second, over all objects. The default is 10.
+        qps: f64,
+        /// Retries before `qps` applies. The default is 100.
+        burst: i32,
+        /// After this many retries an object is left until it next changes. The default is no end.
+        max_retries: i32,
+    }
+
+    struct LimitsSpec {
+        /// The default is `128Mi`.
+        memory: String,
+        /// The default is `5s`.
+        cpu_time: String,
+        /// Wall-clock time. The default is `1m`.
+        timeout: String,
+        /// The default is 10000.
+        host_calls: i32,
+    }
+
+    #[schemars(extend("default" = {"observedGeneration": -1}))]
+    struct Status {
+        /// The last generation that was accepted or refused.
+        observed_generation: i64,
+        /// Ready is true only when what the spec asks for is what runs.
+        #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+        conditions: Vec<Condition>,
+        /// The last value of the annotation reconcile.fluxcd.io/requestedAt that was acted on.
+        last_handled_reconcile_at: String,
+        /// The last value of the annotation reconcile.fluxcd.io/forceAt that was acted on.
+        last_handled_force_at: String,
+        /// What was last accepted. It runs, also after a restart, while the spec cannot.
+        active: Active,
+        /// What the ServiceAccount must be granted.
+        missing_rules: Vec<Rule>,
+        /// What the controllers watch, declared and started.
+        watches: Vec<WatchStatus>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ConfigMapSource {
+    /// The ConfigMap's name.
+    pub name: String,
+    /// The default is its only key. The module may be gzipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct FileSource {
+    /// Relative to --module-dir.
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Dependency {
+    /// The other WasmController's name.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum CrdPolicy {
+    Apply,
+    Skip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) enum DeletionPolicy {
+    Wait,
+    Orphan,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Active {
+    /// The module's digest.
+    pub digest: String,
+    /// The name in its manifest.
+    pub name: String,
+    /// The version in its manifest.
+    pub version: String,
+    /// The spec that it was accepted with, pinned to the digest.
+    #[schemars(with = "Map<String, Value>", extend("x-kubernetes-preserve-unknown-fields" = true))]
+    pub spec: Spec,
+    /// The module's controllers.
+    pub controllers: Vec<ActiveController>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ActiveController {
+    /// The controller's name.
+    pub name: String,
+    /// The version of the kind that it is for.
+    pub api_version: String,
+    /// The kind that it is for.
+    pub kind: String,
+    /// Its label, annotation and field selectors, with semicolons between them.
+    pub selectors: String,
+    /// Whether the engine keeps its objects' status.
+    pub status: bool,
+    /// Whether it puts a finalizer on every object.
+    pub finalizer: bool,
+}
+
+impl ActiveController {
+    pub fn kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.kind)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Rule {
+    /// Where a Role must grant it. Without one it needs a ClusterRole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// As in a PolicyRule.
+    pub api_groups: Vec<String>,
+    /// As in a PolicyRule.
+    pub resources: Vec<String>,
+    /// As in a PolicyRule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_names: Option<Vec<String>>,
+    /// As in a PolicyRule.
+    pub verbs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WatchStatus {
+    /// The controller that has it.
+    pub controller: String,
+    /// `for`, `owns` or `watch`.
+    pub r#type: String,
+    /// The name of a `watch`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The version of the watched kind.
+    pub api_version: String,
+    /// The watched kind.
+    pub kind: String,
+}

@@ -1,0 +1,122 @@
+//! A command's connection to a cluster, with the user's own rights.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use http::Method;
+use serde_json::{Value, json};
+use trimtab_core::{Key, Kind, Object, conditions::Condition, options::PatchType, reason, selector::Selector};
+
+use crate::{
+    EngineOptions, MetricsOptions,
+    cluster::{Api, ApiSettings, Discovery, Identity, Request, Resource},
+    supervisor::api,
+    telemetry::Metrics,
+};
+
+const MANAGER: &str = "trimtab-install";
+
+pub(crate) struct Session {
+    pub(super) user: Arc<Identity>,
+    pub(super) discovery: Discovery,
+}
+
+impl Session {
+    /// Fails unless the cluster answers and serves WasmControllers.
+    pub async fn open(config: kube::Config) -> Result<Self> {
+        let usual = EngineOptions::default();
+        let settings = ApiSettings {
+            timeout: usual.request_timeout,
+            qps: usual.qps,
+            burst: usual.burst,
+            review_period: usual.access_review_period,
+        };
+        let user = Api::new(config, settings, Arc::new(Metrics::new(&MetricsOptions::default())?))?.identity(None)?;
+        let session = Self { user, discovery: Discovery::default() };
+        // A CRD that was applied a moment ago may not be served yet.
+        for _ in 0..20 {
+            match session.discovery.resolve(&session.user, &api::resource().kind).await {
+                Err(error) if error.is(reason::UNKNOWN_KIND) => {
+                    session.discovery.invalidate(api::resource().kind.group())
+                }
+                resolved => return Ok(resolved.map(|_| session)?),
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        bail!("the cluster has no WasmController CRD; install it with `trimtab crd | kubectl apply -f -`")
+    }
+
+    pub(super) async fn controller(&self, key: &Key) -> Result<Option<Object>> {
+        Ok(self.user.get(&api::resource(), key, None).await?)
+    }
+
+    pub(super) async fn resource_of(&self, object: &Value) -> Result<(Arc<Resource>, Key)> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let kind = Kind::new(&text(&object["apiVersion"]), &text(&object["kind"]));
+        let key = Key::new(object["metadata"]["namespace"].as_str(), &text(&object["metadata"]["name"]));
+        Ok((self.discovery.resolve(&self.user, &kind).await?, key))
+    }
+
+    pub(super) async fn patch(&self, resource: &Resource, key: &Key, how: PatchType, body: &Value) -> Result<Value> {
+        let request = Request::to(Method::PATCH, resource, key.namespace(), key.name()).query("fieldManager", MANAGER);
+        Ok(self
+            .user
+            .json(request.query("force", if how == PatchType::Apply { "true" } else { "" }).patch(how, body))
+            .await?)
+    }
+
+    pub(super) async fn delete(&self, resource: &Resource, object: &Object) -> Result<()> {
+        let request = Request::to(Method::DELETE, resource, object.key().namespace(), object.key().name());
+        match self.user.send(request.body(&json!({"preconditions": {"uid": object.uid()}}))).await {
+            Err(error) if !error.is(reason::NOT_FOUND) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// What `install` made for a WasmController, each grant after what it grants to. A kind that the
+    /// user may not list across the cluster is looked for in `namespaces`.
+    pub(super) async fn installed(&self, owner: &Key, namespaces: &[String]) -> Result<Vec<(Arc<Resource>, Object)>> {
+        let (label, value) = super::bundle::mark(owner);
+        let selector: Selector = format!("{label}={value}").parse().map_err(anyhow::Error::msg)?;
+        let rbac = "rbac.authorization.k8s.io/v1";
+        let kinds = [
+            ("v1", "ConfigMap"),
+            ("v1", "ServiceAccount"),
+            (rbac, "RoleBinding"),
+            (rbac, "Role"),
+            (rbac, "ClusterRoleBinding"),
+            (rbac, "ClusterRole"),
+        ];
+        let mut found = Vec::new();
+        for (version, kind) in kinds {
+            let resource = self.discovery.resolve(&self.user, &Kind::new(version, kind)).await?;
+            let mut places = vec![owner.namespace().filter(|_| version == "v1")];
+            while let Some(place) = places.pop() {
+                let mut take = |object| {
+                    found.push((resource.clone(), object));
+                    Ok(())
+                };
+                match self
+                    .user
+                    .list(&resource, Request::list(&resource, place, &selector).metadata_list(), &mut take)
+                    .await
+                {
+                    Err(error) if error.code == 403 && place.is_none() => {
+                        places
+                            .extend(namespaces.iter().filter(|_| resource.namespaced).map(|name| Some(name.as_str())));
+                    }
+                    listed => drop(listed?),
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The `Ready` condition, if it is about the object's current spec.
+pub(super) fn current_readiness(object: &Object) -> Option<Condition> {
+    let conditions = trimtab_core::conditions::read(&object.status());
+    conditions.into_iter().find(|condition| {
+        condition.name == trimtab_core::conditions::READY && condition.observed_generation == object.generation()
+    })
+}

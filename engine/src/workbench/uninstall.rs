@@ -1,0 +1,88 @@
+//! Removes a WasmController and what `install` made for it. CRDs and their objects stay.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use trimtab_core::{Key, ObjectRef, options::PatchType};
+
+use super::{Progress, Session, session::current_readiness};
+use crate::{
+    supervisor::{
+        Holders,
+        api::{self, WasmController},
+        own_names, remove_finalizer,
+    },
+    units::show_duration,
+};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// Returns what was removed. The rights go last, since finalizing needs them.
+pub(crate) async fn uninstall(
+    session: &Session,
+    owner: &Key,
+    orphan: bool,
+    timeout: Duration,
+    progress: Progress<'_>,
+) -> Result<Vec<ObjectRef>> {
+    let (resource, mut removed, mut namespaces) = (api::resource(), Vec::new(), Vec::new());
+    if let Some(stored) = session.controller(owner).await? {
+        let controller: WasmController = stored.parse()?;
+        namespaces = controller.spec.scope().unwrap_or_default().namespaces;
+        if orphan {
+            // A running engine then stops the module, and so puts no finalizer back.
+            session.patch(&resource, owner, PatchType::Merge, &json!({"spec": {"deletionPolicy": "Orphan"}})).await?;
+        }
+        session.delete(&resource, &stored).await?;
+        if orphan {
+            progress("Removing finalizers");
+            release_all(session, owner, &controller).await?;
+            if let Some(stored) = session.controller(owner).await? {
+                remove_finalizer(&session.user, &resource, stored, &own_names(), None).await?;
+            }
+            release_all(session, owner, &controller).await?;
+        }
+        wait_until_gone(session, owner, timeout, progress).await?;
+        removed.push(resource.kind.at(owner));
+    }
+    for (resource, object) in session.installed(owner, &namespaces).await? {
+        session.delete(&resource, &object).await?;
+        removed.push(resource.kind.at(object.key()));
+    }
+    if removed.is_empty() {
+        bail!(
+            "there is no WasmController {owner}; `kubectl get wasmcontrollers -A` lists them, and -n chooses the namespace"
+        );
+    }
+    Ok(removed)
+}
+
+async fn release_all(session: &Session, owner: &Key, controller: &WasmController) -> Result<()> {
+    let Some(active) = controller.status.as_ref().and_then(|status| status.active.as_ref()) else { return Ok(()) };
+    for each in &active.controllers {
+        let holders =
+            Holders::find(&session.discovery, &session.user, owner, each, &active.spec.scope().unwrap_or_default())
+                .await?;
+        holders.release(&session.user, None).await?;
+    }
+    Ok(())
+}
+
+async fn wait_until_gone(session: &Session, owner: &Key, timeout: Duration, progress: Progress<'_>) -> Result<()> {
+    let began = Instant::now();
+    while let Some(stored) = session.controller(owner).await? {
+        let state = current_readiness(&stored)
+            .map_or_else(|| "no engine has answered; start it, or add --orphan".into(), |ready| ready.message);
+        if began.elapsed() >= timeout {
+            bail!("{owner} is still being deleted after {}, so its rights were left: {state}", show_duration(timeout));
+        }
+        progress(&if began.elapsed() < Duration::from_secs(2) {
+            "Waiting for the engine".into()
+        } else {
+            format!("Waiting: {state}")
+        });
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
