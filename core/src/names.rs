@@ -52,7 +52,12 @@ impl Names {
         }
     }
 
-    /// Writes the children of one parent, and what its runs patch.
+    /// Writes what one parent's runs patch. Under the children's manager a target would look like a child.
+    pub fn patch_manager(&self, parent: &Key) -> String {
+        self.child_manager(parent).replacen('/', ":", 1)
+    }
+
+    /// Writes the children of one parent.
     pub fn child_manager(&self, parent: &Key) -> String {
         let parent = parent.to_string();
         format!("{CHILD_MANAGER_PREFIX}{}/{}", self.label, fit(&parent.replace('/', "."), &parent, 62))

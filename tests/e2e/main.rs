@@ -1,1 +1,73 @@
+//! End-to-end tests: compiled guests, the real engine and a real API server.
 
+mod access;
+mod cache;
+mod children;
+mod commands;
+mod composer;
+mod crashes;
+mod finalizers;
+mod leadership;
+mod library;
+mod limits;
+mod modules;
+mod notes;
+mod observability;
+mod queueing;
+mod raw_guest;
+mod reference;
+mod sdk;
+mod skip_rule;
+mod status;
+mod supervisor;
+mod watches;
+mod writes;
+
+/// What nearly every test uses.
+mod prelude {
+    pub use serde_json::{Value, json};
+    pub use trimtab_tests::{
+        api::{condition, merged, object, open_crd},
+        guest,
+        proxy::Fault,
+        until, variant,
+        world::{World, all_on, kind, new_namespace, prepared_cluster, shared_cluster},
+    };
+
+    /// Names an object in a `probe` script.
+    pub fn named(kind_name: &str, name: &str) -> Value {
+        merged(kind(kind_name), json!({"name": name}))
+    }
+
+    pub fn config_map(name: &str, text: &str) -> Value {
+        object("ConfigMap", name, json!({"data": {"text": text}}))
+    }
+
+    /// A step that applies a ConfigMap, and whose result is its text.
+    pub fn apply(name: &str, text: &str) -> Value {
+        json!({"apply": config_map(name, text), "pick": "/data/text"})
+    }
+
+    /// A step that reads a ConfigMap, and whose result is its text.
+    pub fn read(name: &str) -> Value {
+        json!({"get": named("ConfigMap", name), "pick": "/data/text"})
+    }
+
+    /// The step, with its error's reason as its result.
+    pub fn attempt(step: Value) -> Value {
+        merged(step, json!({"try": true, "pick": "/error"}))
+    }
+
+    pub fn owning_config_maps() -> Value {
+        json!({"owns": [kind("ConfigMap")]})
+    }
+
+    pub async fn text_of(world: &World, name: &str) -> Value {
+        world.api.get("ConfigMap", name).await["data"]["text"].clone()
+    }
+
+    #[track_caller]
+    pub fn assert_says(text: &str, wanted: &str) {
+        assert!(text.contains(wanted), "{wanted:?} is not in: {text}");
+    }
+}

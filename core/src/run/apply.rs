@@ -38,7 +38,7 @@ impl Run {
                 target.kind.name()
             )));
         }
-        let target = self.locate(target, true).await?;
+        let target = self.locate_child(target, true).await?;
         if self.is_subject(&target.kind, &target.key()) {
             return Err(HostError::bad_request("an object cannot be its own child; use patch"));
         }
@@ -59,7 +59,7 @@ impl Run {
                 if leave || self.input().memo.holds(memo_of(stored)) || drift::is_settled(&body, stored, &manager) {
                     self.record(Action::Skipped, &target, None);
                     self.saw(&target.kind, std::slice::from_ref(stored))?;
-                    self.state().memo.push(memo_of(stored));
+                    self.state().memo.extend((!leave).then(|| memo_of(stored)));
                     return Ok(stored.clone());
                 }
             }
@@ -71,7 +71,8 @@ impl Run {
             };
             let error = match sent {
                 Ok(stored) => {
-                    self.state().memo.push(memo_of(&stored));
+                    let was_applied = live.is_none() || options.update != Update::Never;
+                    self.state().memo.extend(was_applied.then(|| memo_of(&stored)));
                     return Ok(stored);
                 }
                 Err(error) => error,

@@ -44,9 +44,16 @@ impl Run {
     /// Shields a child from this run's [`Run::prune`].
     pub async fn keep(&self, target: ObjectRef) -> Result<()> {
         self.spend_on_write()?;
-        let target = self.locate(target, false).await?;
+        let target = self.locate_child(target, false).await?;
         self.state().wanted.insert(target);
         Ok(())
+    }
+
+    /// A child that could not be named may still be wanted, unless its kind is gone.
+    pub(super) async fn locate_child(&self, target: ObjectRef, writing: bool) -> Result<ObjectRef> {
+        self.locate(target, writing)
+            .await
+            .inspect_err(|error| self.state().read_failed |= !error.is(reason::UNKNOWN_KIND))
     }
 
     pub(super) fn child_manager(&self) -> String {

@@ -319,7 +319,18 @@ impl Run {
             reply = reply.map_err(redact::secret_refusal);
         }
         self.record(action, &target, reply.as_ref().err());
-        if let (Ok(Some(stored)), true) = (&reply, whole) {
+        let mut stored = reply.clone().ok().flatten();
+        if !whole && stored.is_some() {
+            // The reply is another kind, such as a Scale, and later reads must still see the change.
+            stored = self
+                .0
+                .backend
+                .read(Query::Refresh(target.clone()))
+                .await
+                .ok()
+                .and_then(|answer| answer.objects().pop());
+        }
+        if let Some(stored) = &stored {
             if self.is_subject(&target.kind, stored.key()) && stored.uid() == self.subject().uid() {
                 self.state().latest = stored.clone();
             }

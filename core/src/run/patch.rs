@@ -93,8 +93,7 @@ impl Run {
         let version = options.resource_version.as_deref().or(bound.filter(|_| on_status).map(Object::resource_version));
         guard(&mut body, &target, how, bound.map(Object::uid), version)?;
         let verb = Verb::Patch { how, body, force: options.force };
-        // An apply under the children's manager would make the target look like a child.
-        let manager = self.child_manager().replacen('/', "-patch/", 1);
+        let manager = self.setup().names.patch_manager(self.subject().key());
         let write = Write { target: target.clone(), subresource: options.subresource, manager, verb };
         self.send_for_object(Action::Changed, write).await.map_err(|error| {
             match error.is_stale() && error.code == 422 {

@@ -20,6 +20,7 @@ use crate::{
 const LIMITS_VARIABLE: &str = "TRIMTAB_COMPILER_LIMITS";
 /// The child's exit code for a module that is at fault.
 const REFUSED: i32 = 65;
+const PANICKED: i32 = 101;
 const THREADS: u64 = 4;
 
 pub(super) fn is_child() -> bool {
@@ -61,6 +62,9 @@ pub(super) async fn compile(options: &SandboxOptions, wasm: &[u8]) -> Result<Vec
     match output.status.code() {
         Some(0) => Ok(output.stdout),
         Some(REFUSED) => Err(Error::invalid(cut(complaint.trim(), 2048))),
+        Some(PANICKED) if !complaint.contains("ThreadPool") => {
+            Err(Error::invalid("it is damaged in a way that the compiler cannot read; build or copy it again"))
+        }
         _ if complaint.contains("alloc") || complaint.contains("memory") || complaint.contains("ThreadPool") => {
             Err(Error::Invalid(format!(
                 "compiling it needed over {}, which is the limit (--compile-memory)",
@@ -99,8 +103,11 @@ fn precompile(mut wasm: Vec<u8>) -> Result<Vec<u8>, String> {
         }
         format!("it is not a valid module for the trimtab:controller contract: {cause}")
     };
+    let engine = wasmtime::Engine::new(&code_config()).map_err(|error| format!("{error:#}"))?;
     // Bytes 6 and 7 hold the layer: 0 for a core module, 1 for a component.
     if wasm.get(6) == Some(&0) {
+        // The encoder trusts the lengths in a module, and panics on false ones.
+        wasmtime::Module::validate(&engine, &wasm).map_err(|error| damaged(format!("{error:#}")))?;
         let mut encoder = wit_component::ComponentEncoder::default();
         wasm = encoder
             .validate(true)
@@ -108,6 +115,5 @@ fn precompile(mut wasm: Vec<u8>) -> Result<Vec<u8>, String> {
             .and_then(|encoder| encoder.encode())
             .map_err(|error| damaged(format!("{error:#}")))?;
     }
-    let engine = wasmtime::Engine::new(&code_config()).map_err(|error| format!("{error:#}"))?;
     engine.precompile_component(&wasm).map_err(|error| damaged(format!("{error:#}")))
 }

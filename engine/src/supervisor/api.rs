@@ -15,6 +15,11 @@ pub(crate) fn resource() -> Arc<Resource> {
     Resource::new(Kind::new("trimtab.dev/v1alpha1", "WasmController"), "wasmcontrollers", true)
 }
 
+// A map's own schema has `additionalProperties`, under which the server prunes everything nested.
+#[derive(JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+struct AnyObject {}
+
 /// Declares structs whose fields are all optional, and left out when unset.
 macro_rules! optional_fields {
     ($($(#[$attribute:meta])* struct $name:ident { $($(#[$field_attribute:meta])* $field:ident: $type:ty,)* })*) => {$(
@@ -55,7 +60,7 @@ optional_fields! {
         /// The ServiceAccount in this namespace as which every request is made. The default is `default`.
         service_account_name: String,
         /// Given to every run. A change wakes every object.
-        #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+        #[schemars(with = "Option<AnyObject>")]
         config: Map<String, Value>,
         /// The part of the cluster to work in. The default is all of it.
         scope: ScopeSpec,
@@ -189,7 +194,7 @@ pub(crate) struct Active {
     /// The version in its manifest.
     pub version: String,
     /// The spec that it was accepted with, pinned to the digest.
-    #[schemars(with = "Map<String, Value>", extend("x-kubernetes-preserve-unknown-fields" = true))]
+    #[schemars(with = "AnyObject")]
     pub spec: Spec,
     /// The module's controllers.
     pub controllers: Vec<ActiveController>,

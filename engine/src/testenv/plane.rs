@@ -84,7 +84,7 @@ impl Plane {
             "--etcd-servers=http://127.0.0.1:{client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} \
              --endpoint-reconciler-type=none --tls-cert-file=tls.crt --tls-private-key-file=tls.key --cert-dir=. \
              --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-issuer=https://kubernetes.default.svc \
-             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
              --service-cluster-ip-range=10.0.0.0/16 --disable-admission-plugins=ServiceAccount"
         );
         self.api_server = Some(self.spawn(API_SERVER, &flags)?);
@@ -100,7 +100,7 @@ impl Plane {
         let ports = [port(0)?, port(1)?, port(2)?];
 
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "localhost".into()])?;
-        let token = crate::uuid();
+        let (token, accounts) = (crate::uuid(), rcgen::KeyPair::generate()?);
         let kubeconfig = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "testenv",
             "clusters": [{"name": "testenv", "cluster": {
@@ -112,7 +112,8 @@ impl Plane {
         let files = [
             ("tls.crt", serving.cert.pem()),
             ("tls.key", serving.signing_key.serialize_pem()),
-            ("accounts.key", rcgen::KeyPair::generate()?.serialize_pem()),
+            ("accounts.key", accounts.serialize_pem()),
+            ("accounts.pub", accounts.public_key_pem()),
             ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
             ("kubeconfig", format!("{kubeconfig:#}\n")),
         ];
