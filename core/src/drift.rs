@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::{Kind, Object, json, names, quantity, text::hex};
 
+/// Matching a keyed list is quadratic, so one of over a thousand items counts as doubtful.
+const MAX_KEY_COMPARISONS: usize = 1 << 20;
 /// Metadata that names or versions the object, which no manager owns.
 const UNOWNED_METADATA: [&str; 2] = ["name", "namespace"];
 /// Metadata that the server writes, which a guest may have copied from another object.
@@ -109,6 +111,9 @@ fn keyed_list(wanted: &[Value], live: &Value, owned: &Value) -> bool {
     let (Some(live), Some(owned)) = (live.as_array(), owned.as_object()) else {
         return false;
     };
+    if wanted.len() * owned.len() > MAX_KEY_COMPARISONS {
+        return false;
+    }
     let entries: Vec<(Value, &Value)> = owned
         .iter()
         .filter_map(|(entry, fields)| {

@@ -1,5 +1,7 @@
 //! Keeps Secret values out of logs, events and status.
 
+use std::{collections::BTreeSet, ops::Bound};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
@@ -8,14 +10,16 @@ use crate::{HostError, Object, Result, limits};
 const MASK: &str = "[redacted]";
 /// Shorter values, such as `true` or a port, would mask innocent text.
 const SHORTEST_MASKED: usize = 6;
+/// A guest chooses both the values and the text, and the host cannot be interrupted. Text that
+/// takes more byte comparisons than this to search is masked as a whole.
+const SEARCH_BUDGET: usize = 4 << 20;
 
 /// The Secret values that one run has met, in plain and in base64 form.
 #[derive(Default)]
 pub(crate) struct Secrets {
     /// Decoded only if the run emits any text.
     unread: Vec<Object>,
-    /// Longest first, so that no part of a longer value is left.
-    values: Vec<String>,
+    values: BTreeSet<Vec<u8>>,
     bytes: usize,
 }
 
@@ -50,23 +54,43 @@ impl Secrets {
         let bytes = texts.iter().map(String::len).sum();
         for text in texts.into_iter().filter(|text| text.len() >= SHORTEST_MASKED) {
             let decoded = BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            self.values.extend(decoded.map(|plain| plain.trim().to_owned()).filter(|p| p.len() >= SHORTEST_MASKED));
-            self.values.extend([BASE64_STANDARD.encode(&text), text]);
+            let plain = decoded.map(|plain| plain.trim().to_owned()).filter(|plain| plain.len() >= SHORTEST_MASKED);
+            self.values.extend([BASE64_STANDARD.encode(&text), text].into_iter().chain(plain).map(String::into_bytes));
         }
         bytes
     }
 
-    pub fn mask(&mut self, mut text: String) -> String {
+    pub fn mask(&mut self, text: String) -> String {
         for secret in std::mem::take(&mut self.unread) {
             self.learn(&secret.parse().unwrap_or_default());
         }
-        self.values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        for value in &self.values {
-            if text.contains(value.as_str()) {
-                text = text.replace(value.as_str(), MASK);
-            }
+        if self.values.is_empty() {
+            return text;
         }
-        text
+        let (mut masked, mut rest, mut budget) = (String::new(), text.as_str(), SEARCH_BUDGET);
+        while let Some(first) = rest.chars().next() {
+            let Some(length) = self.longest_value_at(rest.as_bytes(), &mut budget) else { return MASK.into() };
+            masked.push_str(if length > 0 { MASK } else { &rest[..first.len_utf8()] });
+            rest = rest.get(length.max(first.len_utf8())..).unwrap_or_default();
+        }
+        masked
+    }
+
+    /// The length of the longest value that `text` starts with, or 0. None if the budget ran out.
+    fn longest_value_at(&self, mut text: &[u8], budget: &mut usize) -> Option<usize> {
+        // The nearest value that sorts before the text shares the longest start with it.
+        while let Some(nearest) = self.values.range::<[u8], _>((Bound::Unbounded, Bound::Included(text))).next_back() {
+            let shared = nearest.iter().zip(text).take_while(|(a, b)| a == b).count();
+            *budget = budget.checked_sub(shared + 1)?;
+            if shared == nearest.len() {
+                return Some(shared);
+            }
+            if shared < SHORTEST_MASKED {
+                break;
+            }
+            text = &text[..shared];
+        }
+        Some(0)
     }
 
     pub fn mask_tree(&mut self, tree: &mut Value) {
@@ -105,4 +129,28 @@ pub(crate) fn secret_refusal(error: HostError) -> HostError {
     };
     let message = format!("the server refused the Secret (its words are withheld, as they may quote data): {fault}");
     HostError::new(error.code, error.reason, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_longest_value_is_masked_in_plain_and_base64_form() {
+        let mut secrets = Secrets::default();
+        secrets
+            .sent(&json!({"stringData": {"a": "sécret", "b": "sécret-long", "c": "sécret-a", "short": "true"}}))
+            .unwrap();
+        let text = format!("é sécret-long, sécret-b, true, {}", BASE64_STANDARD.encode("sécret-a"));
+        assert_eq!(secrets.mask(text), "é [redacted], [redacted]-b, true, [redacted]");
+    }
+
+    #[test]
+    fn text_that_is_too_dear_to_search_is_masked_as_a_whole() {
+        let mut secrets = Secrets::default();
+        secrets.sent(&json!({"stringData": {"a": format!("{}0", "a".repeat(100_000))}})).unwrap();
+        assert_eq!(secrets.mask("a".repeat(1_000_000)), MASK);
+    }
 }

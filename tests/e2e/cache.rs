@@ -17,7 +17,7 @@ fn probes(world: &World, label: &'static str) -> impl Fn(usize) -> Value + use<>
 
 #[tokio::test]
 async fn a_hung_controller_holds_up_no_shared_informer_and_a_late_one_sees_every_object() {
-    let world = World::with(&["--log-level=error"]).await;
+    let world = World::with(&["--log-level=info"]).await;
     let silent = |script: Value| json!({"config": {"quiet": true, "script": script}, "limits": {"timeout": "10m"}});
     let (unowned, hang) =
         (json!({"status": false}), world.proxy.inject(Fault::Silence, |seen| seen.writes("configmaps")));
@@ -206,7 +206,7 @@ async fn a_kind_may_appear_vanish_and_come_back_with_another_scope_beside_a_dead
 #[tokio::test]
 async fn twenty_thousand_cached_objects_take_under_three_times_their_size_and_a_deep_one_fails_alone() {
     let cluster = prepared_cluster(false).await;
-    let world = World::on(&cluster, |launch| launch.with(&["--log-level=error"])).await;
+    let world = World::on(&cluster, |launch| launch.with(&["--log-level=info"])).await;
     world.start_probe("main", json!({"reads": [kind("ConfigMap")]}), json!({})).await;
     let deep = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
     let (code, _) = world

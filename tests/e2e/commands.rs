@@ -156,3 +156,18 @@ async fn a_killed_process_leaves_no_control_plane_or_folder_behind() {
     demo.kill().await.unwrap();
     until!(std::net::TcpStream::connect(&address).is_err() && plane().is_none());
 }
+
+#[tokio::test]
+async fn the_control_plane_honours_envtests_variables() {
+    let cases = [
+        ("KUBEBUILDER_ASSETS", env!("CARGO_MANIFEST_DIR"), "cannot find etcd"),
+        ("TEST_ASSET_ETCD", "/usr/bin/false", "etcd ended at once"),
+        ("KUBEBUILDER_CONTROLPLANE_START_TIMEOUT", "1ms", "was not ready after 1ms"),
+        ("KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT", "soon", "is no duration"),
+    ];
+    for (variable, value, cause) in cases {
+        let mut demo = tokio::process::Command::new(program("trimtab-lab"));
+        let output = demo.arg("demo").env_remove("TEST_ASSET_ETCD").env(variable, value).output().await.unwrap();
+        assert_says(&String::from_utf8_lossy(&output.stderr), cause);
+    }
+}

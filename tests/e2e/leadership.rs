@@ -71,6 +71,7 @@ async fn a_leader_that_is_stopped_politely_finishes_its_runs_and_hands_over_at_t
     assert_eq!(condition(&world.api.get("Probe", "a").await, "Ready")["status"], "True");
     until!(standby.metric("leader_election_master_status", &[]).await, 1.0);
     assert!(proxy.count(|seen| seen.on("leases") && seen.method == "GET" && seen.at > released) <= 2);
+    println!("the standby led {:?} after the release", proxy.seen(|seen| seen.writes("leases"))[0].at - released);
     let announced = async || {
         world
             .api

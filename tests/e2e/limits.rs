@@ -53,7 +53,7 @@ async fn one_memory_many_memories_and_a_table_all_stop_at_the_same_budget() {
 
 #[tokio::test]
 async fn each_run_has_a_fresh_instance_and_memory_is_flat_over_twenty_thousand_runs() {
-    let world = World::with(&["--log-level=error"]).await;
+    let world = World::with(&["--log-level=info"]).await;
     world.start_probe("main", json!({}), json!({})).await;
     assert_eq!(world.script("counter", json!([{"count": 1}, {"count": 1}])).await, json!([1, 2]));
     assert_eq!(world.script("counter", json!([{"count": 1}])).await, json!([1]));
@@ -121,7 +121,7 @@ async fn ten_misbehaving_guests_cost_neither_the_lease_nor_more_memory_than_the_
         "--enable-leader-election",
         "--leader-election-namespace=trimtab-system",
         "--leader-election-id=misbehaving",
-        "--log-level=error",
+        "--log-level=info",
     ];
     let world = World::with(&election).await;
     world.start_probe_for("main", json!({}), json!({})).await;

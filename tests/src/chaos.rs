@@ -1,11 +1,7 @@
 //! Edits parents at random while breaking everything around the engine, then checks that the
 //! cluster equals what the specs ask for. The seed fixes the edits and the faults, not their timing.
 
-use std::{
-    collections::BTreeMap,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use fastrand::Rng;
 use http::Method;
@@ -142,12 +138,6 @@ impl Chaos {
 
     /// Waits until no child is missing, wrong, doubled or leaked, and no finalizer is stuck.
     pub async fn verify(&self) {
-        let began = Instant::now();
-        // The garbage collector, which removes deleted parents' children, can take minutes to
-        // recover from restarts of the API server.
-        while self.difference().await.is_err() && began.elapsed() < Duration::from_secs(60) {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
         crate::wait_for(&format!("the cluster to equal the specs; seed {}", self.seed), async || {
             self.difference().await
         })
@@ -156,7 +146,9 @@ impl Chaos {
 
     async fn difference(&self) -> Result<(), String> {
         let mut wanted = BTreeMap::new();
+        let mut parents = Vec::new();
         for parent in self.world.api.list("Probe").await {
+            parents.push(parent["metadata"]["uid"].to_string());
             let (metadata, spec) = (&parent["metadata"], &parent["spec"]);
             let name = metadata["name"].as_str().unwrap();
             if !metadata["deletionTimestamp"].is_null()
@@ -184,7 +176,9 @@ impl Chaos {
             let found = (child["metadata"]["labels"]["trimtab.dev/parent-uid"].clone(), child["data"]["text"].clone());
             match wanted.remove(name) {
                 Some(expected) if expected == found => {}
-                expected => return Err(format!("{name} is {found:?}, and should be {expected:?}")),
+                expected => {
+                    return Err(format!("{name} should be {expected:?}, and is {child}; the parents are {parents:?}"));
+                }
             }
         }
         wanted.keys().next().map_or(Ok(()), |name| Err(format!("{name} is missing")))

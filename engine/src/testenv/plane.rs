@@ -27,6 +27,7 @@ pub(super) struct Plane {
     _janitor: Janitor,
     /// The API server's, then etcd's for clients and for peers.
     ports: [u16; 3],
+    with_controller_manager: bool,
 }
 
 struct Janitor(Child);
@@ -41,22 +42,14 @@ impl Plane {
     pub async fn start(controller_manager: bool) -> Result<Self, Error> {
         // A port can be taken between our choosing it and the program's binding it.
         let mut attempts = 1..3;
-        let mut plane = loop {
-            let mut plane =
-                Self::prepare().map_err(|error| Error::new(format!("cannot prepare a control plane: {error}")))?;
+        loop {
+            let mut plane = Self::prepare(controller_manager)
+                .map_err(|error| Error::new(format!("cannot prepare a control plane: {error}")))?;
             match plane.restart(|_| Ok(())).await {
                 Err(error) if error.0.contains("address already in use") && attempts.next().is_some() => {}
-                started => break started.map(|()| plane)?,
+                started => return started.map(|()| plane),
             }
-        };
-        if controller_manager {
-            let flags = format!(
-                "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500 --controllers={}",
-                "garbagecollector,namespace,serviceaccount,clusterrole-aggregation"
-            );
-            plane.controller_manager = Some(plane.spawn("kube-controller-manager", &flags)?);
         }
-        Ok(plane)
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -70,7 +63,8 @@ impl Plane {
 
     /// Starts the API server anew, and etcd if it is not running. `edit` gets etcd's data folder.
     pub async fn restart(&mut self, edit: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), Error> {
-        self.api_server = None;
+        // The controller manager may exit, or back off for minutes, when it loses the server.
+        (self.controller_manager, self.api_server) = (None, None);
         edit(&self.folder.path().join("etcd")).map_err(Error::new)?;
         let [port, client, peer] = self.ports;
         if self.etcd.is_none() {
@@ -88,10 +82,15 @@ impl Plane {
              --service-cluster-ip-range=10.0.0.0/16 --disable-admission-plugins=ServiceAccount"
         );
         self.api_server = Some(self.spawn(API_SERVER, &flags)?);
-        self.wait_until_ready().await
+        self.wait_until_ready().await?;
+        let flags = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500 \
+                     --controllers=garbagecollector,namespace,serviceaccount,clusterrole-aggregation";
+        self.controller_manager =
+            self.with_controller_manager.then(|| self.spawn("kube-controller-manager", flags)).transpose()?;
+        Ok(())
     }
 
-    fn prepare() -> Result<Self, Box<dyn std::error::Error>> {
+    fn prepare(with_controller_manager: bool) -> Result<Self, Box<dyn std::error::Error>> {
         let folder = tempfile::Builder::new().prefix("trimtab-testenv-").tempdir()?;
         let janitor = Janitor(janitor(folder.path().as_os_str())?);
         let bind = || TcpListener::bind("127.0.0.1:0");
@@ -118,7 +117,15 @@ impl Plane {
             ("kubeconfig", format!("{kubeconfig:#}\n")),
         ];
         files.iter().try_for_each(|(name, content)| fs::write(folder.path().join(name), content))?;
-        Ok(Self { controller_manager: None, api_server: None, etcd: None, folder, _janitor: janitor, ports })
+        Ok(Self {
+            controller_manager: None,
+            api_server: None,
+            etcd: None,
+            folder,
+            _janitor: janitor,
+            ports,
+            with_controller_manager,
+        })
     }
 
     fn spawn(&self, name: &str, flags: &str) -> Result<Tethered, Error> {
