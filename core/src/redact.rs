@@ -121,8 +121,10 @@ pub(crate) fn secret_refusal(error: HostError) -> HostError {
     }
     let details: Value = error.details.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let causes = details["causes"].as_array().into_iter().flatten();
+    let all_immutable =
+        causes.clone().all(|cause| cause["message"].as_str().is_some_and(|text| text.contains("immutable")));
     let fields: Vec<&str> = causes.filter_map(|cause| cause["field"].as_str()).filter(|f| f.len() < 300).collect();
-    let fault = match (fields.is_empty(), error.message.contains("immutable")) {
+    let fault = match (fields.is_empty(), all_immutable) {
         (true, _) => "check that `data` holds base64 and `stringData` holds text".into(),
         (false, true) => format!("{} is immutable", fields.join(", ")),
         (false, false) => format!("check {}", fields.join(", ")),

@@ -268,3 +268,13 @@ async fn reading_one_secret_among_five_thousand_holds_no_other_body_and_wakes_on
             .all(|seen| seen.on("secrets/secret-7") || seen.on("secrets/absent"))
     );
 }
+
+#[tokio::test]
+async fn a_kind_that_is_served_and_cannot_be_listed_backs_off() {
+    let world = World::probing(json!({})).await;
+    let unlistable = world.proxy.inject(Fault::Answer(404), |seen| seen.lists("services"));
+    assert_eq!(world.script("a", json!([attempt(json!({"list": kind("Service")}))])).await, json!(["NotSynced"]));
+    until!(unlistable.hits() >= 5);
+    let lists = world.proxy.seen(|seen| seen.lists("services"));
+    assert!((lists[4].at - lists[0].at).as_millis() >= 1500);
+}

@@ -53,6 +53,8 @@ async fn a_child_in_another_namespace_has_no_owner_reference_and_goes_with_its_p
         json!(["wanted", "AccessDenied"])
     );
     assert!(far.get("ConfigMap", "far").await["metadata"]["ownerReferences"].is_null());
+    let stray = json!({"create": within("default")["apply"], "options": {"owned": true}});
+    assert_eq!(world.script("b", json!([attempt(stray)])).await, json!(["AccessDenied"]));
     far.delete("ConfigMap", "far").await;
     until!(far.exists("ConfigMap", "far").await);
 
@@ -103,6 +105,8 @@ async fn an_immutable_field_stalls_unless_the_child_is_recreated_and_never_leave
     assert_eq!(condition(&world.api.reaches("Probe", "a", "Invalid").await, "Stalled")["status"], "True");
     assert_eq!(world.script("a", frozen("second", "Never")).await, json!(["first"]));
     assert_eq!(world.script("a", frozen("second", "Recreate")).await, json!(["second"]));
+    let also_invalid = merged(frozen("other", "Recreate")[0].clone(), json!({"apply": {"data": {"not a key": ""}}}));
+    assert_eq!(world.script("a", json!([attempt(also_invalid), read("child")])).await, json!(["Invalid", "second"]));
 
     world.api.edit("ConfigMap", "child", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
     world.probe("a", json!({"script": frozen("third", "Recreate")})).await;
@@ -115,9 +119,39 @@ async fn an_immutable_field_stalls_unless_the_child_is_recreated_and_never_leave
 async fn a_retained_child_outlives_prune_and_its_parent() {
     let world = World::probing(merged(owning_config_maps(), json!({"finalizer": true}))).await;
     world.script("a", json!([with(apply("retained", ""), json!({"retain": true})), apply("plain", "")])).await;
+    for retain in [true, false, true] {
+        world.script("a", json!([with(apply("late", ""), json!({"update": "Never", "retain": retain}))])).await;
+        assert_eq!(world.api.get("ConfigMap", "late").await["metadata"]["ownerReferences"].is_null(), retain);
+    }
     world.script("a", json!([{"prune": true}])).await;
     world.api.delete("Probe", "a").await;
     until!(!world.api.exists("Probe", "a").await);
-    assert_eq!(world.api.names("ConfigMap").await, ["retained"]);
+    assert_eq!(world.api.names("ConfigMap").await, ["late", "retained"]);
     assert!(world.api.get("ConfigMap", "retained").await["metadata"]["ownerReferences"].is_null());
+}
+
+#[tokio::test]
+async fn children_that_were_orphaned_on_purpose_survive_finalizing() {
+    let mut world = World::probing(merged(owning_config_maps(), json!({"finalizer": true}))).await;
+    world.script("a", json!([apply("child", "")])).await;
+    world.engine.kill().await;
+    world.api.delete("Probe", "a?propagationPolicy=Orphan").await;
+    until!(world.api.get("ConfigMap", "child").await["metadata"]["ownerReferences"].is_null());
+    world.restart().await;
+    until!(!world.api.exists("Probe", "a").await);
+    assert!(world.api.exists("ConfigMap", "child").await);
+}
+
+#[tokio::test]
+async fn without_a_scope_a_child_elsewhere_waits_for_cluster_wide_rights() {
+    let (world, far) = (World::new().await, new_namespace(shared_cluster()).await);
+    let own = ["probes", "probes/status"];
+    world.grant("main", "", all_on(&own)).await;
+    world.grant("main", &far.namespace, all_on(&["configmaps"])).await;
+    world.offer_probe("main", json!({}), json!({"scope": {"namespaces": [], "labelSelector": "for=everywhere"}})).await;
+    let remote = merged(apply("far", ""), json!({"apply": {"metadata": {"namespace": far.namespace}}}));
+    world.probe_for("everywhere", "a", json!({"script": [attempt(remote)]})).await;
+    until!(world.results("a").await, json!(["Forbidden"]));
+    world.grant("main", "", all_on(&[own[0], own[1], "configmaps"])).await;
+    until!(far.exists("ConfigMap", "far").await);
 }

@@ -171,3 +171,13 @@ async fn the_control_plane_honours_envtests_variables() {
         assert_says(&String::from_utf8_lossy(&output.stderr), cause);
     }
 }
+
+#[tokio::test]
+async fn a_module_cannot_take_an_existing_account_by_its_name() {
+    let world = World::new().await;
+    world.api.put("ServiceAccount", "note", json!({})).await;
+    world.install("note", &[]).await.fails_with("which is someone else's");
+    world.install("note", &["--name", "note"]).await.ok();
+    world.trimtab(&["uninstall", "note", "-n", world.namespace()]).await.ok();
+    assert!(world.api.exists("ServiceAccount", "note").await);
+}

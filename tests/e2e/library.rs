@@ -8,7 +8,7 @@ use tokio::{sync::oneshot, task::JoinHandle};
 use trimtab::{
     ControllerSpec, Engine, EngineOptions, Enqueue, Error, HostError, Key, Kind, LeaderElection, Listing, Notification,
     Object, ObjectRef, Outcome, RateLimiter, Reconciler, Run, Source, SourceEvent, Stage, Watch, async_trait,
-    options::ListOptions,
+    options::{GetOptions, ListOptions},
     testenv::{TestEnv, Tethered},
 };
 use trimtab_tests::{
@@ -44,6 +44,11 @@ impl Reconciler for Journal {
         match name {
             "panics" => panic!("on purpose"),
             "hangs" => std::future::pending().await,
+            "listed" => {
+                let own = Kind::new("outside.example.com/v1", "Item").named(name);
+                self.note(format!("read {}", run.get(own, GetOptions::new().live()).await?.is_some()));
+                Ok(Outcome::done())
+            }
             "fails" => Ok(Outcome::failed("on purpose")),
             "gated" => Ok(Outcome::done()
                 .message(format!("{:?}", (run.feature_gate("Beta")?, run.feature_gate("Other").is_err())))),
@@ -357,7 +362,10 @@ async fn a_programs_own_source_feeds_a_kind_and_ten_thousand_short_lives_leave_n
     })
     .await;
     let Embedded { engine, journal, .. } = &embedded;
-    engine.start(ControllerSpec::new("items", &kind, journal.clone()).resync(Duration::from_secs(3600))).unwrap();
+    let touchy = |event: &trimtab::ObjectEvent| {
+        event.after.is_none_or(|item| item.key().name() != "item-0-0") || panic!("on purpose")
+    };
+    engine.start(ControllerSpec::new("items", &kind, journal.clone()).filter(touchy)).unwrap();
     let _running = embedded.run();
     let metric = |name: &str| {
         Metrics(prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap()).sum(name, &[])
@@ -371,4 +379,5 @@ async fn a_programs_own_source_feeds_a_kind_and_ten_thousand_short_lives_leave_n
         items(1000).for_each(|item| feed.unbounded_send(SourceEvent::Deleted(item)).unwrap());
     }
     until!((metric("trimtab_tracked_objects"), metric("workqueue_depth")), (1.0, 0.0));
+    assert_eq!(journal.count("read true"), 1);
 }

@@ -27,13 +27,7 @@ async fn three_commands_suffice_and_a_thousand_notes_cost_two_writes_each_and_th
     let cluster = TestEnv::builder().always_local().start().await.unwrap();
     let (api, kubeconfig) = (Api::new(cluster.config(), "default"), cluster.kubeconfig().unwrap());
     let trimtab = async |arguments: &[&str]| engine::run(&program("trimtab"), &kubeconfig, arguments, "").await;
-    let launch = Launch {
-        program: program("trimtab"),
-        kubeconfig: kubeconfig.clone(),
-        cache_dir: engine::shared_cache(),
-        runtime_namespace: String::new(),
-        flags: Vec::new(),
-    };
+    let launch = Launch::plain(&kubeconfig);
     let mut engine = launch.start().await;
     until!(engine.log().contains("waiting for the WasmController CRD"));
     trimtab(&["install", guest("note").to_str().unwrap()]).await.fails_with("trimtab crd | kubectl apply");

@@ -122,6 +122,8 @@ async fn crds_are_applied_or_skipped_and_never_lose_a_stored_version() {
     world.api.ready("WasmController", "main").await;
     offer(&["v2"], "Apply").await;
     assert_says(&world.api.complaint("WasmController", "main", "CRDRefused").await, "objects stored as \"v1\"");
+    offer(&["v1"], "Apply").await;
+    world.api.ready("WasmController", "main").await;
     offer(&["v2", "v1"], "Apply").await;
     world.api.ready("WasmController", "main").await;
     world.api.delete("WasmController", "main").await;

@@ -20,13 +20,7 @@ pub async fn run() {
 
     println!("\n$ trimtab crd | kubectl apply -f -\n$ trimtab run &\n$ trimtab install target/guests/note.wasm");
     apply(&trimtab(&["crd"]).await).await;
-    let launch = Launch {
-        program: program("trimtab"),
-        kubeconfig: kubeconfig.clone(),
-        cache_dir: engine::shared_cache(),
-        runtime_namespace: String::new(),
-        flags: Vec::new(),
-    };
+    let launch = Launch::plain(&kubeconfig);
     let mut engine = launch.start().await;
     print!("  {}", trimtab(&["install", guest("note").to_str().unwrap()]).await);
 

@@ -23,6 +23,17 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// The debug build, with no flags of note.
+    pub fn plain(kubeconfig: &Path) -> Self {
+        Self {
+            program: crate::program("trimtab"),
+            kubeconfig: kubeconfig.into(),
+            cache_dir: shared_cache(),
+            runtime_namespace: String::new(),
+            flags: Vec::new(),
+        }
+    }
+
     /// Each flag is `--name=value`, and replaces an earlier one of that name.
     pub fn with(mut self, flags: &[&str]) -> Self {
         for flag in flags {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Run,
+    children::is_retained,
     patch::{place, to_tree},
 };
 use crate::{
@@ -55,7 +56,9 @@ impl Run {
         for attempt in 1..=limits::WRITE_ATTEMPTS {
             if let Some(stored) = &live {
                 self.check_may_take(&target, stored, &manager, options.adopt).await?;
-                let leave = options.update == Update::Never && self.controls(stored, &manager);
+                let leave = options.update == Update::Never
+                    && self.controls(stored, &manager)
+                    && is_retained(stored) == options.retain;
                 if leave || self.input().memo.holds(memo_of(stored)) || drift::is_settled(&body, stored, &manager) {
                     self.record(Action::Skipped, &target, None);
                     self.saw(&target.kind, std::slice::from_ref(stored))?;
@@ -122,13 +125,12 @@ impl Run {
             object_at(&mut metadata, marks)
                 .retain(|key, _| key.starts_with(names::DOMAIN) && key != names::HASH_ANNOTATION);
         }
-        if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {
-            let stored: Value = stored.parse()?;
-            let others = stored["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-            owners.extend(
-                others.filter(|owner| owner["controller"] != true && owner["uid"] != self.subject().uid()).cloned(),
-            );
-        }
+        object_at(&mut metadata, "annotations").entry(names::RETAIN_ANNOTATION).or_insert(Value::Null);
+        let (tree, own) = (stored.parse::<Value>()?, metadata.remove("ownerReferences").unwrap_or_default());
+        let others = tree["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let others = others.filter(|owner| owner["controller"] != true && owner["uid"] != self.subject().uid());
+        metadata
+            .insert("ownerReferences".into(), own.as_array().into_iter().flatten().chain(others).cloned().collect());
         metadata.insert("resourceVersion".into(), stored.resource_version().into());
         let verb = Verb::Patch { how: PatchType::Merge, body: serde_json::json!({"metadata": metadata}), force: false };
         self.send_for_object(
@@ -178,9 +180,12 @@ impl Run {
 }
 
 /// The server has no reason code for this. Deleting a child for a body that is merely invalid would
-/// lose it, so only its known wordings count.
+/// lose it, so every cause must have one of its known wordings.
 fn is_immutable(error: &HostError) -> bool {
-    ["immutable", "may not change", "cannot change", "may not be changed", "cannot be changed", "updates to"]
-        .iter()
-        .any(|wording| error.message.contains(wording))
+    let wordings =
+        ["immutable", "may not change", "cannot change", "may not be changed", "cannot be changed", "updates to"];
+    let says_so = |text: &str| wordings.iter().any(|wording| text.contains(wording));
+    let details: Value = error.details.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let mut causes = details["causes"].as_array().into_iter().flatten();
+    says_so(&error.message) && causes.all(|cause| says_so(cause["message"].as_str().unwrap_or_default()))
 }

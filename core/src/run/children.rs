@@ -60,6 +60,11 @@ impl Run {
         self.setup().names.child_manager(self.subject().key())
     }
 
+    /// Whether Kubernetes allows an owner reference to the reconciled object from that namespace.
+    fn can_own(&self, namespace: Option<&str>) -> bool {
+        self.subject().key().namespace().is_none_or(|own| namespace == Some(own))
+    }
+
     /// Labels can be copied by anyone; only our own writes leave an entry under our field manager.
     pub(super) fn controls(&self, child: &Object, manager: &str) -> bool {
         child.own_managers().any(|(name, _)| name == manager)
@@ -76,7 +81,7 @@ impl Run {
         retain: bool,
     ) -> Result<()> {
         let parent = self.subject();
-        let can_refer = parent.key().namespace().is_none_or(|own| target.namespace.as_deref() == Some(own));
+        let can_refer = self.can_own(target.namespace.as_deref());
         let metadata = object_at(body, "metadata");
 
         let labels = object_at(metadata, "labels");
@@ -148,7 +153,8 @@ impl Run {
     pub(crate) async fn delete_unreferenced_children(&self) -> Result<Option<ObjectRef>> {
         let mut lingering = None;
         for kind in self.child_kinds(Vec::new())? {
-            let doomed = |child: &Object| child.controller().is_none();
+            // A child that could have had a reference and has none was orphaned on purpose.
+            let doomed = |child: &Object| !self.can_own(child.key().namespace());
             let remaining = self.delete_children(&kind, doomed).await?;
             let stays = remaining.iter().find(|child| doomed(child) && !is_retained(child));
             lingering = lingering.or(stays.map(|child| kind.at(child.key())));
@@ -167,11 +173,18 @@ impl Run {
         if deleted_any { self.children_of_kind(kind).await } else { Ok(children) }
     }
 
-    pub(super) async fn children_of_kind(&self, kind: &Kind) -> Result<Vec<Object>> {
+    async fn children_of_kind(&self, kind: &Kind) -> Result<Vec<Object>> {
         let query = Query::Children { kind: kind.clone(), parent_uid: self.subject().uid().into() };
         let mut children = match self.0.backend.read(query).await {
             // Its objects went with its CRD.
             Err(error) if error.is(reason::UNKNOWN_KIND) => Vec::new(),
+            Err(mut error) if error.is(reason::FORBIDDEN) && self.recorded_kinds().contains(kind) => {
+                let annotation = &self.setup().names.kinds_annotation;
+                error.message += &format!(
+                    "; grant that, or give up such children by removing the kind from the annotation {annotation}"
+                );
+                return Err(error);
+            }
             answer => answer?.objects(),
         };
         let manager = self.child_manager();
@@ -208,7 +221,7 @@ impl Run {
     }
 }
 
-fn is_retained(child: &Object) -> bool {
+pub(super) fn is_retained(child: &Object) -> bool {
     child.annotation(names::RETAIN_ANNOTATION).is_some()
 }
 

@@ -35,8 +35,9 @@ impl Run {
         }
         place(&mut body, &target);
         if options.owned {
-            // Subscribes to the kind's children before there is one to miss.
-            self.children_of_kind(&target.kind).await?;
+            // This checks that the child could be found again, and subscribes before there is one to miss.
+            let placeholder = ObjectRef { name: "-".into(), ..target.clone() };
+            self.0.backend.read(Query::Child(placeholder)).await?;
             self.mark_as_child(&mut body, &target, false).await?;
         }
         let verb = Verb::Create(body.into());

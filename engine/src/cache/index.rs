@@ -1,6 +1,9 @@
 //! Ways to find cached objects by something other than their name.
 
-use std::sync::Arc;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use trimtab_core::{Object, field_path::FieldPath, names};
@@ -15,8 +18,12 @@ pub(crate) struct Index {
 }
 
 impl Index {
+    /// A panic leaves that object out, and must not end the informer that others share.
     pub fn custom(name: &str, extract: impl Fn(&Object) -> Vec<String> + Send + Sync + 'static) -> Self {
-        Self { id: format!("custom:{name}").into(), extract: Arc::new(extract) }
+        Self {
+            id: format!("custom:{name}").into(),
+            extract: Arc::new(move |object| catch_unwind(AssertUnwindSafe(|| extract(object))).unwrap_or_default()),
+        }
     }
 
     pub fn field(path: &FieldPath) -> Self {

@@ -181,9 +181,7 @@ impl Informer {
             match result {
                 Ok(()) if lasted >= HEALTHY_AFTER => continue,
                 Ok(()) => {}
-                Err(error) if error.code == 404 => {
-                    return cache.upgrade().iter().for_each(|cache| self.kind_is_gone(cache));
-                }
+                Err(error) if error.code == 404 && self.end_if_gone(&cache, &feed).await => return,
                 // The version has expired, or lies in the future of a restored etcd.
                 Err(error) if error.code == 410 || error.message.contains("Too large resource version") => {
                     resume = None
@@ -268,9 +266,18 @@ impl Informer {
         self.live_sinks().iter().for_each(|sink| sink.failed(error));
     }
 
-    fn kind_is_gone(&self, cache: &Cache) {
-        cache.discovery.invalidate(self.view.resource.kind.group());
-        cache.end_where(|informer| std::ptr::eq(informer, self));
+    /// Some kinds are served and cannot be listed. Their 404 is a failure like any other.
+    async fn end_if_gone(&self, cache: &Weak<Cache>, feed: &Feed) -> bool {
+        let (Some(cache), Feed::Server(identity)) = (cache.upgrade(), feed) else { return false };
+        let resource = &self.view.resource;
+        cache.discovery.invalidate(resource.kind.group());
+        let gone = cache
+            .discovery
+            .resolve(identity, &resource.kind)
+            .await
+            .map_or_else(|error| error.code == 404, |now| now != *resource);
+        cache.end_where(|informer| gone && std::ptr::eq(informer, self));
+        gone
     }
 }
 

@@ -54,7 +54,8 @@ impl Change {
     }
 }
 
-/// A user of an informer. The informer waits for nobody, so no method may block.
+/// A user of an informer. The informer waits for nobody, so no method may block, or call
+/// the [`Cache`] while it hears of a change.
 pub(crate) trait Sink: Send + Sync {
     /// The first list is in. It is not announced object by object.
     fn synced(&self);

@@ -154,9 +154,10 @@ impl Store {
         let touched = self.touched.take().unwrap_or_default();
         let mut next: BTreeMap<Key, Object> = listed.into_iter().map(|object| (object.key().clone(), object)).collect();
         self.tombstones.retain(|key, tombstone| {
-            touched.contains(key)
-                && next.get(key).is_some_and(|listed| tombstone.hides(listed))
-                && next.remove(key).is_some()
+            let (Tombstone::Deleted { revision: last, .. } | Tombstone::Left(last)) = &*tombstone;
+            let will_be_replayed = is_older(revision, *last);
+            let was_listed = next.get(key).is_some_and(|listed| tombstone.hides(listed));
+            touched.contains(key) && ((was_listed && next.remove(key).is_some()) || will_be_replayed)
         });
         let newer =
             touched.iter().filter_map(|key| self.objects.get(key)).filter(|own| is_older(revision, own.revision()));
@@ -246,6 +247,18 @@ mod tests {
         store.replied_gone(&Key::parse("a"), "1");
         store.finish_list(vec![object(1, 5)], Some(6));
         assert_eq!(version(&store), None);
+    }
+
+    #[test]
+    fn the_watch_after_a_list_does_not_revive_what_came_and_went_meanwhile() {
+        let mut store = Store::default();
+        store.begin_list();
+        store.replied(object(1, 9), true);
+        store.replied_gone(&Key::parse("a"), "1");
+        store.finish_list(Vec::new(), Some(6));
+        assert!(store.watched_put(object(1, 9)).is_none());
+        store.watched_delete(&object(1, 10));
+        assert!(store.tombstones.is_empty());
     }
 
     proptest! {

@@ -126,9 +126,9 @@ impl Sink for CrdFollower {
         let name = crd.key().name();
         cache.discovery.invalidate(name.split_once('.').map_or("", |(_, group)| group));
         if change.before.is_some() && change.update().is_none() {
-            cache.end_where(|informer| {
-                informer.view.resource.full_name() == name && informer.view.resource != Resource::crds()
-            });
+            // Not from here: the fan-out holds a lock that the cache takes while it holds its own.
+            let name = name.to_owned();
+            tokio::spawn(async move { cache.end_where(|informer| informer.view.resource.full_name() == name) });
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::Ordering,
 };
 
@@ -153,8 +154,11 @@ pub(super) fn concerns(plan: &Plan, object: &Object) -> bool {
     plan.setup.manifest.subject.selects(object) || object.has_finalizer(&plan.setup.names.finalizer)
 }
 
+/// A panic passes the event, and must not end the informer that others share.
 fn passes_filter(plan: &Plan, watch: Option<&str>, before: Option<&Object>, after: Option<&Object>) -> bool {
-    plan.spec.filter.as_ref().is_none_or(|filter| filter(&ObjectEvent { watch, before, after }))
+    plan.spec.filter.as_ref().is_none_or(|filter| {
+        catch_unwind(AssertUnwindSafe(|| filter(&ObjectEvent { watch, before, after }))).unwrap_or(true)
+    })
 }
 
 fn subject_update_matters(plan: &Plan, before: &Object, after: &Object) -> bool {

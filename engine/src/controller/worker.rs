@@ -54,6 +54,22 @@ impl ObjectState {
     }
 }
 
+/// Delivers the wakes that came during a run when it ends, however it ends.
+struct Flight<'a> {
+    controller: &'a Controller,
+    key: &'a Key,
+    own_versions: HashSet<u64>,
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        let marks = self.controller.in_flight.lock().remove(self.key).unwrap_or_default();
+        if marks.iter().any(|mark| !self.own_versions.contains(mark)) {
+            self.controller.queue.add(self.key, Priority::Change);
+        }
+    }
+}
+
 /// A run's input, with a fresh clock reading, seed and id.
 pub(super) fn new_input(subject: Object) -> Input {
     let mut seed = [0; 32];
@@ -67,18 +83,14 @@ impl Controller {
     pub async fn work(self: &Arc<Self>, taken: Taken<Key>) {
         let (plan, key) = (self.plan(), &taken.key);
         self.in_flight.lock().insert(key.clone(), Vec::new());
-        let mut own_versions = HashSet::new();
+        let mut flight = Flight { controller: self, key, own_versions: HashSet::new() };
         match self.subject(&plan, key) {
             Ok(Some(subject)) if concerns(&plan, &subject) => {
-                own_versions = self.reconcile(&plan, subject, taken.priority).await
+                flight.own_versions = self.reconcile(&plan, subject, taken.priority).await
             }
             Ok(None) => Box::pin(self.see_off(&plan, key)).await,
             // The tap that is missing wakes every object when it is back.
             _ => self.forget(key),
-        }
-        let marks = self.in_flight.lock().remove(key).unwrap_or_default();
-        if marks.iter().any(|mark| !own_versions.contains(mark)) {
-            self.queue.add(key, Priority::Change);
         }
     }
 

@@ -1,6 +1,9 @@
 //! What runs on this replica for each WasmController, and changing it.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::OwnedMutexGuard;
 use trimtab_core::{Key, Kind, Object, Outcome, Run, manifest::Manifest, options::GetOptions};
@@ -11,6 +14,9 @@ use super::{
     settings::Settings,
 };
 use crate::{Error, Module, module::Wasm, sandbox::check_config};
+
+/// A compilation can fail only because the machine was busy, so a later run tries again.
+const REFUSAL_LIFE: Duration = Duration::from_secs(60);
 
 /// A step's failure is the outcome that the WasmController shows.
 pub(super) type Step<T> = Result<T, Outcome>;
@@ -60,7 +66,7 @@ pub(super) struct Slot {
     uid: String,
     pub running: Option<(Release, Mode)>,
     /// The last digest that was loaded, so that a module that is held or refused is compiled once.
-    loaded: Option<(String, Step<Module>)>,
+    loaded: Option<(String, Step<Module>, Instant)>,
     pub review: Option<Review>,
     /// A controller was forbidden something after the last review.
     pub doubted: bool,
@@ -206,7 +212,10 @@ impl Supervisor {
     }
 
     async fn load(&self, key: &Key, wasm: Wasm, slot: &mut Slot) -> Step<Module> {
-        if let Some((_, loaded)) = slot.loaded.as_ref().filter(|(digest, _)| *digest == wasm.digest) {
+        if let Some((digest, loaded, at)) = &slot.loaded
+            && *digest == wasm.digest
+            && (loaded.is_ok() || at.elapsed() < REFUSAL_LIFE)
+        {
             return loaded.clone();
         }
         let (digest, loaded) = (wasm.digest.clone(), self.sandbox.load(&wasm.bytes).await);
@@ -218,7 +227,7 @@ impl Supervisor {
                 .await?
                 .map_err(|error| Outcome::failed(format!("cannot use the cache folder: {error}")))?;
         }
-        slot.loaded = lasting.then(|| (digest, loaded.clone()));
+        slot.loaded = lasting.then(|| (digest, loaded.clone(), Instant::now()));
         loaded
     }
 

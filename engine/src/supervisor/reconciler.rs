@@ -95,6 +95,8 @@ impl Supervisor {
             self.check_dropped_controllers(subject, record).await?;
             self.check_status_owners(run, subject, record).await?;
         }
+        // If this fails half way, a return to the spec before must apply that one's CRDs again.
+        slot.established = None;
         if record.spec.applies_crds() {
             let identity = self.identity(subject, &record.spec)?;
             let applied = crds::apply(&release.manifest, &subject.key, &identity, &self.engine.hub().leadership).await;
@@ -184,9 +186,12 @@ impl Supervisor {
 
     /// The spec cannot run, so what ran before goes on, or starts again.
     async fn fall_back(&self, run: &Run, subject: &Subject, slot: &mut Slot, mut refusal: Outcome) -> Outcome {
-        let running = slot.running.as_ref().map(|(release, _)| release.record.clone());
-        let Some(active) = running.or_else(|| subject.status.active.clone()) else { return refusal };
-        match self.resume(run, subject, &active, slot).await {
+        // What is not recorded must not run, since its finalizers could not be found again.
+        let Some(active) = &subject.status.active else {
+            self.stop(&subject.key, slot);
+            return refusal;
+        };
+        match self.resume(run, subject, active, slot).await {
             Ok(()) => refusal.message = format!("{}; {} keeps running", refusal.message, active.title()),
             Err(also) if also.message == refusal.message => {}
             Err(also) => {

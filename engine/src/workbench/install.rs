@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
 use trimtab_core::{
-    Key, Object,
+    Key, Kind, Object,
     conditions::{self, STALLED, State},
     options::PatchType,
 };
 
-use super::{Bundle, LocalModule, Progress, Session, session::current_readiness};
+use super::{Bundle, LocalModule, Progress, Session, bundle::mark, session::current_readiness};
 use crate::{
+    cluster::Resource,
     sandbox::check_config,
     supervisor::api::{self, Spec, WasmController},
     units::show_duration,
@@ -58,6 +59,9 @@ impl Installation {
             );
             existing = Some(stored.parse::<WasmController>()?);
         }
+        if let (Some(session), None, None) = (session, &existing, &self.name) {
+            check_account_is_free(session, &owner).await?;
+        }
         let mut spec = existing.as_ref().map(|stored| stored.spec.clone()).unwrap_or_else(|| {
             let mut fresh = Spec::default();
             fresh.options.service_account_name = Some(name.clone());
@@ -71,6 +75,20 @@ impl Installation {
         check_config(&manifest, &spec.config())
             .map_err(|cause| anyhow::anyhow!("{cause}; give the configuration with --config FILE"))?;
         Ok((Bundle::new(&owner, spec, &module.wasm, &manifest, session).await?, existing))
+    }
+}
+
+/// A module must not come by an account, such as the engine's own, just by taking its name.
+async fn check_account_is_free(session: &Session, owner: &Key) -> Result<()> {
+    let accounts = Resource::new(Kind::new("v1", "ServiceAccount"), "serviceaccounts", true);
+    let (label, value) = mark(owner);
+    match session.user.get(&accounts, owner, None).await? {
+        Some(account) if account.label(label) != Some(value) => {
+            bail!(
+                "the module's name is that of the ServiceAccount {owner}, which is someone else's; choose another with --name, or repeat it there to run with that account's rights"
+            )
+        }
+        _ => Ok(()),
     }
 }
 

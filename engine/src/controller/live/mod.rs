@@ -1,28 +1,30 @@
 //! The backend of a live run. Each read subscribes before it answers, so that a change during the
 //! run is not lost; each request goes out under the controller's identity; each reply enters the cache.
 
+mod hold;
+mod reads;
+
 use std::{
     collections::HashSet,
-    hash::{Hash, Hasher},
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use async_trait::async_trait;
+pub(super) use hold::Hold;
+use hold::TapId;
 use parking_lot::Mutex;
 use trimtab_core::{
-    Backend, HostError, Key, Kind, Object, ObjectRef, Result,
-    backend::{Answer, Call, Filter, Query, Verb, Write},
-    limits,
+    Backend, HostError, Key, Kind, Object, Result,
+    backend::{Answer, Call, Query, Verb, Write},
     manifest::Watch,
-    names, reason,
-    selector::Selector,
+    reason,
 };
 
 use super::{
     plan::Plan,
     running::Controller,
-    tap::{Role, Shape, Tap},
+    tap::{Shape, Tap},
     wake::{deletion_mark, version_mark},
     watch_set::Obstacle,
 };
@@ -33,42 +35,6 @@ use crate::{
 
 /// Subscriptions of all of one controller's objects together.
 const MAX_SUBSCRIPTIONS: usize = 1_000_000;
-
-/// Something that an object's last run keeps alive, and is woken by.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Hold {
-    Read(TapId, Interest),
-    Blocked(Box<Obstacle>),
-    Watch(Box<Watch>),
-}
-
-/// Names a tap without keeping it.
-#[derive(Clone)]
-pub(super) struct TapId(Weak<Tap>);
-
-impl PartialEq for TapId {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
-    }
-}
-
-impl Eq for TapId {}
-
-impl Hash for TapId {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_ptr().hash(state);
-    }
-}
-
-impl Hold {
-    pub fn release(&self, controller: &Controller, reader: &Key) {
-        match self {
-            Self::Read(tap, interest) => tap.0.upgrade().iter().for_each(|tap| tap.unsubscribe(interest, reader)),
-            Self::Blocked(obstacle) => controller.taps.unblock(obstacle, reader),
-            Self::Watch(watch) => controller.release_watch(watch, reader),
-        }
-    }
-}
 
 /// What the worker needs to know of a run, beyond its report.
 #[derive(Default)]
@@ -144,8 +110,9 @@ impl Live {
     async fn tap(&self, resource: &Arc<Resource>, namespace: Option<&str>, shape: &Shape) -> Result<Option<Arc<Tap>>> {
         let taps = &self.controller.taps;
         let mut tap = taps.covering(resource, namespace, shape);
-        if tap.is_none() && namespace.is_some() && self.plan.spec.scope.namespaces.is_empty() {
-            tap = taps.open(resource, None, shape).await?;
+        let is_wide = tap.as_ref().is_some_and(|tap| tap.view.namespace.is_none());
+        if !is_wide && namespace.is_some() && self.plan.spec.scope.namespaces.is_empty() {
+            tap = taps.open(resource, None, shape).await?.or(tap);
         }
         if tap.is_none() {
             tap = taps.open(resource, namespace, shape).await?;
@@ -181,7 +148,12 @@ impl Live {
     }
 
     /// Reads from the server, and brings the caches up to what it said.
-    async fn fetch(&self, resource: &Resource, key: &Key) -> Result<Option<Object>> {
+    async fn fetch(&self, resource: &Arc<Resource>, key: &Key) -> Result<Option<Object>> {
+        if self.is_supplied(resource) {
+            let tap = self.tap(resource, key.namespace(), &Shape::everything()).await?;
+            let tap = tap.ok_or_else(|| self.controller.taps.denial(resource, key.namespace()))?;
+            return Ok(self.filled(&tap).await?.store().get(key).cloned());
+        }
         let cached = self.cached_uid(resource, key);
         let found = self.request(self.plan.identity.get(resource, key, None)).await?;
         match (&found, cached) {
@@ -190,6 +162,11 @@ impl Live {
             (None, None) => {}
         }
         Ok(found)
+    }
+
+    /// The server knows nothing of a kind that the program feeds, so even a live read is the cache's.
+    fn is_supplied(&self, resource: &Resource) -> bool {
+        self.controller.hub.cache.has_source(&resource.kind)
     }
 
     fn cached_uid(&self, resource: &Resource, key: &Key) -> Option<String> {
@@ -204,160 +181,6 @@ impl Live {
             .taps
             .covering(resource, object.key().namespace(), &Shape::Stamps)
             .inspect(|tap| tap.hold_body(object));
-    }
-
-    async fn get(&self, target: &ObjectRef, live: bool, subresource: Option<&str>) -> Result<Option<Object>> {
-        let (resource, key) = (self.resolve(&target.kind).await?, target.key());
-        let taps = &self.controller.taps;
-        let has_it = |tap: &Arc<Tap>| tap.ready().is_some_and(|informer| informer.store().get(&key).is_some());
-        let open = taps.covering(&resource, key.namespace(), &Shape::everything());
-        let tap = match open.or_else(|| taps.covering(&resource, key.namespace(), &Shape::Children).filter(has_it)) {
-            Some(tap) => Some(tap),
-            None => self.tap(&resource, key.namespace(), &Shape::Stamps).await?,
-        };
-        if let Some(tap) = &tap {
-            self.subscribe(tap, Interest::Name(key.clone()), None)?;
-            // Until a first list is in, the server answers, and the list's arrival wakes the object.
-            if let Ok(informer) = self.filled(tap).await
-                && !live
-                && subresource.is_none()
-            {
-                let cached = informer.store().get(&key).cloned();
-                match (cached, &tap.shape) {
-                    (Some(stamp), Shape::Stamps) => {
-                        if let Some(body) = tap.body(&stamp) {
-                            return Ok(Some(body));
-                        }
-                    }
-                    (None, _) if tap.shape == Shape::Children || informer.has_ended() => {}
-                    (cached, _) => return Ok(cached),
-                }
-            }
-        }
-        match subresource {
-            Some(_) => self.request(self.plan.identity.get(&resource, &key, subresource)).await,
-            None => self.fetch(&resource, &key).await,
-        }
-    }
-
-    async fn list(&self, kind: &Kind, filter: Filter, live: bool) -> Result<Vec<Object>> {
-        let resource = self.resolve(kind).await?;
-        let index = filter.index.as_ref().map(|wanted| self.index(kind, &wanted.name)).transpose()?;
-        let filter = Arc::new(filter);
-        let spans = match &filter.namespace {
-            Some(namespace) => vec![Some(namespace.as_str())],
-            None => self.plan.spec.scope.spans(resource.namespaced),
-        };
-        let mut found = Vec::new();
-        for namespace in spans {
-            let tap = self.tap(&resource, namespace, &Shape::everything()).await?;
-            if let Some(tap) = &tap {
-                self.subscribe(tap, Interest::Selection(filter.clone()), index.as_ref())?;
-                match self.filled(tap).await {
-                    Ok(informer) if !live => {
-                        found.extend(informer.select(namespace, &filter, index.as_ref())?);
-                        continue;
-                    }
-                    Err(error) if !live => return Err(error),
-                    _ => {}
-                }
-            }
-            let in_index = |object: &Object| {
-                index
-                    .as_ref()
-                    .zip(filter.index.as_ref())
-                    .is_none_or(|(index, wanted)| index.values(object).contains(&wanted.value))
-            };
-            found.extend(
-                self.list_live(&resource, namespace, &filter.labels, |object| {
-                    filter.admits(object) && in_index(object)
-                })
-                .await?,
-            );
-        }
-        Ok(found)
-    }
-
-    async fn list_live(
-        &self,
-        resource: &Resource,
-        namespace: Option<&str>,
-        labels: &Selector,
-        keep: impl Fn(&Object) -> bool + Send + Sync,
-    ) -> Result<Vec<Object>> {
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        let mut take = |object: Object| {
-            if keep(&object) {
-                bytes += object.json().len();
-                found.push(object);
-            }
-            let too_long =
-                || HostError::limit(format!("the list has over {} bytes; use a selector", limits::REPLY_BYTES));
-            if bytes > limits::REPLY_BYTES { Err(too_long()) } else { Ok(()) }
-        };
-        self.request(self.plan.identity.list(resource, Request::list(resource, namespace, labels), &mut take)).await?;
-        found.sort_by(|a, b| a.key().cmp(b.key()));
-        Ok(found)
-    }
-
-    fn index(&self, kind: &Kind, name: &str) -> Result<Index> {
-        let id = (kind.clone(), name.to_owned());
-        let found =
-            self.plan.indexes.get(&id).cloned().or_else(|| self.controller.hub.indexes.read().get(&id).cloned());
-        found.ok_or_else(|| {
-            HostError::bad_request(format!("there is no index {name:?} on {kind}; declare it in `indexes`"))
-        })
-    }
-
-    /// The tap on a kind's children in one namespace, kept alive for this object.
-    async fn children_tap(&self, resource: &Arc<Resource>, namespace: Option<&str>) -> Result<Option<Arc<Tap>>> {
-        let tap = self.tap(resource, namespace, &Shape::Children).await?;
-        if let Some(tap) = tap.as_ref().filter(|tap| !tap.roles.read_recursive().contains(&Role::Children)) {
-            self.subscribe(tap, Interest::Presence, None)?;
-        }
-        Ok(tap)
-    }
-
-    async fn child(&self, target: &ObjectRef) -> Result<Option<Object>> {
-        let (resource, key) = (self.resolve(&target.kind).await?, target.key());
-        let scope = &self.plan.spec.scope;
-        if !scope.includes(key.namespace()) {
-            return Err(HostError::new(
-                403,
-                reason::ACCESS_DENIED,
-                format!("{target} is outside the controller's scope"),
-            ));
-        }
-        let tap = self.children_tap(&resource, key.namespace()).await?;
-        // Only a list across the scope could find such a child again, to prune it or clean it up.
-        let elsewhere = resource.namespaced && key.namespace() != self.reader.as_ref().and_then(Key::namespace);
-        if elsewhere && scope.namespaces.is_empty() && tap.as_ref().is_none_or(|tap| tap.view.namespace.is_some()) {
-            self.block_on(Obstacle::Denied(resource.clone(), None))?;
-            return Err(self.controller.taps.denial(&resource, None));
-        }
-        match &tap {
-            Some(tap) => Ok(self.filled(tap).await?.store().get(&key).cloned()),
-            None => self.fetch(&resource, &key).await,
-        }
-    }
-
-    async fn children(&self, kind: &Kind, parent_uid: &str) -> Result<Vec<Object>> {
-        let resource = self.resolve(kind).await?;
-        let own = self.reader.as_ref().and_then(Key::namespace).filter(|_| resource.namespaced);
-        let mut found = Vec::new();
-        for span in self.plan.spec.scope.spans(resource.namespaced) {
-            // This tries the whole cluster first, and then the parent's namespace.
-            let namespace = span.or(own);
-            found.extend(match self.children_tap(&resource, namespace).await? {
-                Some(tap) => self.filled(&tap).await?.indexed(&Index::parent_uid(), parent_uid)?,
-                None => {
-                    let labels =
-                        format!("{}={parent_uid}", names::PARENT_UID_LABEL).parse().map_err(HostError::bad_request)?;
-                    self.list_live(&resource, namespace, &labels, |_| true).await?
-                }
-            });
-        }
-        Ok(found)
     }
 
     /// Enters a write's reply, which is the object unless it is gone.
@@ -421,7 +244,7 @@ impl Backend for Live {
             Query::Child(target) => Answer::one(Box::pin(self.child(&target)).await?),
             Query::Children { kind, parent_uid } => Answer::Objects(Box::pin(self.children(&kind, &parent_uid)).await?),
             Query::Refresh(target) => {
-                Answer::one(Box::pin(self.fetch(&*self.resolve(&target.kind).await?, &target.key())).await?)
+                Answer::one(Box::pin(self.fetch(&self.resolve(&target.kind).await?, &target.key())).await?)
             }
         })
     }
