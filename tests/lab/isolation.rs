@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::StreamExt;
 use serde_json::json;
 use trimtab_tests::{
     engine::Launch,
@@ -43,13 +44,12 @@ pub async fn run(engine: &Path) {
 /// Sorted milliseconds, and the most memory seen.
 async fn edit_to_ready(world: &World, phase: &str) -> (Vec<f64>, f64) {
     let (mut times, mut peak) = (Vec::new(), 0.0_f64);
+    // One watch for all edits, since opening a connection takes longer than a run.
+    let mut versions = world.api.watch("Note").await;
     for edit in 0..EDITS {
         let began = Instant::now();
         let note = world.api.put("Note", "timed", json!({"spec": {"text": format!("{phase} {edit}")}})).await;
-        world
-            .api
-            .watch_until("Note", &note, |seen| seen["status"]["observedGeneration"] == note["metadata"]["generation"])
-            .await;
+        while versions.next().await.unwrap()["status"]["observedGeneration"] != note["metadata"]["generation"] {}
         times.push(began.elapsed().as_secs_f64() * 1000.0);
         peak = peak.max(world.engine.memory());
         world.proxy.forget();

@@ -1,11 +1,11 @@
 //! An administrator's client that speaks plain JSON, and panics on what it does not expect.
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use http::Method;
 use http_body_util::BodyExt;
 use kube::{
     client::Body,
-    core::{ApiResource, GroupVersionKind},
+    core::{ApiResource, GroupVersionKind, WatchEvent},
 };
 use serde_json::{Value, json};
 
@@ -210,22 +210,12 @@ impl Api {
         .await
     }
 
-    /// Returns as soon as a later version of `object` passes. Unlike polling, it adds no delay.
-    pub async fn watch_until(&self, kind: &str, object: &Value, passes: impl Fn(&Value) -> bool) {
-        let text = |field: &str| object["metadata"][field].as_str().unwrap();
-        let query = format!(
-            "?watch=true&timeoutSeconds=120&fieldSelector=metadata.name%3D{}&resourceVersion={}",
-            text("name"),
-            text("resourceVersion")
-        );
-        let events = self
-            .client
-            .request_events::<Value>(http::Request::get(self.path(kind, &query)).body(Vec::new()).unwrap())
-            .await
-            .unwrap();
-        let passed =
-            events.any(async |event| matches!(event, Ok(kube::core::WatchEvent::Modified(seen)) if passes(&seen)));
-        assert!(passed.await, "the watch ended first");
+    /// Each new version of an object of the kind. Unlike polling, it adds no delay.
+    pub async fn watch(&self, kind: &str) -> BoxStream<'static, Value> {
+        let request = http::Request::get(self.path(kind, "?watch=true&timeoutSeconds=3600")).body(Vec::new());
+        let events = self.client.request_events::<Value>(request.unwrap()).await.unwrap();
+        let changed = async |event| if let Ok(WatchEvent::Modified(object)) = event { Some(object) } else { None };
+        events.filter_map(changed).boxed()
     }
 
     pub async fn ready(&self, kind: &str, name: &str) -> Value {
