@@ -43,6 +43,7 @@ pub enum Query {
     Children {
         kind: Kind,
         parent_uid: String,
+        live: bool,
     },
     /// Reads from the server after a conflict, without subscribing.
     Refresh(ObjectRef),

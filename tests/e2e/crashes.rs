@@ -94,3 +94,36 @@ async fn after_chaos_the_cluster_equals_the_specs() {
     }
     chaos.verify().await;
 }
+
+#[tokio::test]
+async fn a_child_whose_reply_was_lost_is_found_although_the_watch_lags() {
+    let (world, far) = (World::new().await, new_namespace(shared_cluster()).await);
+    world.grant("main", &far.namespace, all_on(&["*"])).await;
+    world.start_probe("main", json!({}), json!({"scope": {"namespaces": [world.namespace(), far.namespace]}})).await;
+    let _lag = world.proxy.inject(Fault::DelayEvents, |seen| seen.on("configmaps"));
+    let remote = attempt(merged(apply("$name", ""), json!({"apply": {"metadata": {"namespace": far.namespace}}})));
+    for name in ["deleted", "pruned"] {
+        let _lost = world.proxy.inject(Fault::DropReply, |seen| seen.writes("configmaps"));
+        assert_eq!(world.script(name, json!([remote])).await, json!(["Unavailable"]));
+    }
+    assert_eq!(far.names("ConfigMap").await.len(), 2);
+    world.api.delete("Probe", "deleted").await;
+    world.script("pruned", json!([{"prune": true}])).await;
+    until!(!world.api.exists("Probe", "deleted").await);
+    assert!(far.names("ConfigMap").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_status_that_landed_unseen_is_corrected_when_the_watch_brings_it() {
+    let world = World::probing(json!({})).await;
+    world.script("a", json!([{"get": named("Secret", "a"), "options": {"live": true}, "pick": "/none"}])).await;
+    let runs = world.runs("a").await;
+    let lag = world.proxy.inject(Fault::DelayEvents, |seen| seen.on("probes"));
+    let _failing = world.proxy.inject_times(1, Fault::Answer(500), |seen| seen.on("secrets/a"));
+    let _unseen = world.proxy.inject_times(1, Fault::CommitThenAnswer(504), |seen| seen.writes("probes/a"));
+    world.api.put("Secret", "a", json!({})).await;
+    until!(world.engine.runs("a") >= runs + 2);
+    assert_eq!(condition(&world.api.get("Probe", "a").await, "Ready")["status"], "False");
+    drop(lag);
+    world.api.ready("Probe", "a").await;
+}

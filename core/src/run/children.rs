@@ -22,7 +22,7 @@ impl Run {
             self.spend()?;
             let mut all = Vec::new();
             for kind in self.child_kinds(options.kinds)? {
-                let children = self.children_of_kind(&kind).await?;
+                let children = self.children_of_kind(&kind, false).await?;
                 self.record(Action::Listed, &kind.named(""), None);
                 self.saw(&kind, &children)?;
                 all.extend(children);
@@ -138,8 +138,17 @@ impl Run {
         let mut still_used = recorded.clone();
         for kind in self.child_kinds(options.kinds)? {
             let remaining =
-                self.delete_children(&kind, |child| !wanted.contains(&identity(&kind.at(child.key())))).await?;
-            if remaining.is_empty() && !self.state().wanted.iter().any(|target| target.kind == kind) {
+                self.delete_children(&kind, false, |child| !wanted.contains(&identity(&kind.at(child.key())))).await?;
+            let unused = recorded.contains(&kind)
+                && remaining.is_empty()
+                && !self.state().wanted.iter().any(|target| target.kind == kind);
+            // Once the kind is forgotten, a child that the cache has yet to see would never be found.
+            if unused
+                && self
+                    .delete_children(&kind, true, |child| !wanted.contains(&identity(&kind.at(child.key()))))
+                    .await?
+                    .is_empty()
+            {
                 still_used.remove(&kind);
             }
         }
@@ -150,12 +159,14 @@ impl Run {
     }
 
     /// Deletes the children that the garbage collector will not. Returns one that is not gone yet.
+    /// This asks the server: a create whose reply was lost may not be in the cache, and no later run
+    /// would come for it.
     pub(crate) async fn delete_unreferenced_children(&self) -> Result<Option<ObjectRef>> {
         let mut lingering = None;
         for kind in self.child_kinds(Vec::new())? {
             // A child that could have had a reference and has none was orphaned on purpose.
             let doomed = |child: &Object| !self.can_own(child.key().namespace());
-            let remaining = self.delete_children(&kind, doomed).await?;
+            let remaining = self.delete_children(&kind, true, doomed).await?;
             let stays = remaining.iter().find(|child| doomed(child) && !is_retained(child));
             lingering = lingering.or(stays.map(|child| kind.at(child.key())));
         }
@@ -163,18 +174,18 @@ impl Run {
     }
 
     /// Returns the children that are left.
-    async fn delete_children(&self, kind: &Kind, doomed: impl Fn(&Object) -> bool) -> Result<Vec<Object>> {
-        let children = self.children_of_kind(kind).await?;
+    async fn delete_children(&self, kind: &Kind, live: bool, doomed: impl Fn(&Object) -> bool) -> Result<Vec<Object>> {
+        let children = self.children_of_kind(kind, live).await?;
         let mut deleted_any = false;
         for child in children.iter().filter(|child| doomed(child) && !is_retained(child) && !child.is_deleting()) {
             self.delete_exactly(kind.at(child.key()), Some(child.uid().into()), DeleteOptions::new()).await?;
             deleted_any = true;
         }
-        if deleted_any { self.children_of_kind(kind).await } else { Ok(children) }
+        if deleted_any { self.children_of_kind(kind, live).await } else { Ok(children) }
     }
 
-    async fn children_of_kind(&self, kind: &Kind) -> Result<Vec<Object>> {
-        let query = Query::Children { kind: kind.clone(), parent_uid: self.subject().uid().into() };
+    async fn children_of_kind(&self, kind: &Kind, live: bool) -> Result<Vec<Object>> {
+        let query = Query::Children { kind: kind.clone(), parent_uid: self.subject().uid().into(), live };
         let mut children = match self.0.backend.read(query).await {
             // Its objects went with its CRD.
             Err(error) if error.is(reason::UNKNOWN_KIND) => Vec::new(),

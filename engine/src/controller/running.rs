@@ -69,6 +69,9 @@ pub(super) struct Controller {
     pub in_flight: Mutex<HashMap<Key, Vec<u64>>>,
     /// Objects that left the scope with our finalizer on.
     pub departed: Mutex<HashSet<Key>>,
+    /// Objects on which a write of ours may have landed unseen. A later run may have judged them by
+    /// the version before, so their next change wakes them whatever the predicates say.
+    pub unconfirmed: Mutex<HashSet<Key>>,
     pub subscriptions: AtomicUsize,
     pub dropped_fields: Mutex<DroppedFields>,
     pub health: watch::Sender<Health>,
@@ -105,6 +108,7 @@ impl Controller {
             states: Mutex::default(),
             in_flight: Mutex::default(),
             departed: Mutex::default(),
+            unconfirmed: Mutex::default(),
             subscriptions: AtomicUsize::new(0),
             dropped_fields: Mutex::default(),
             health: watch::Sender::default(),

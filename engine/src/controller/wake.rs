@@ -74,6 +74,7 @@ impl Controller {
     }
 
     fn subject_changed(&self, plan: &Plan, change: &Change, priority: Priority) {
+        let unconfirmed = change.versions().any(|object| self.unconfirmed.lock().remove(object.key()));
         let Some(object) = change.versions().find(|object| concerns(plan, object)) else { return };
         if change.after.is_none()
             && !plan.spec.scope.labels.is_empty()
@@ -84,6 +85,7 @@ impl Controller {
         let matters = change.update().is_none_or(|(before, after)| subject_update_matters(plan, before, after));
         // A deletion always reaches a worker, which clears the object's state.
         if change.after.is_none()
+            || unconfirmed
             || (matters && passes_filter(plan, None, change.before.as_ref(), change.after.as_ref()))
         {
             self.wake(object.key(), priority, change.after.as_ref().map(version_mark));

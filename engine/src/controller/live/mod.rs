@@ -242,7 +242,9 @@ impl Backend for Live {
             }
             Query::List { kind, filter, live } => Answer::Objects(Box::pin(self.list(&kind, filter, live)).await?),
             Query::Child(target) => Answer::one(Box::pin(self.child(&target)).await?),
-            Query::Children { kind, parent_uid } => Answer::Objects(Box::pin(self.children(&kind, &parent_uid)).await?),
+            Query::Children { kind, parent_uid, live } => {
+                Answer::Objects(Box::pin(self.children(&kind, &parent_uid, live)).await?)
+            }
             Query::Refresh(target) => {
                 Answer::one(Box::pin(self.fetch(&self.resolve(&target.kind).await?, &target.key())).await?)
             }
@@ -257,6 +259,13 @@ impl Backend for Live {
             && error.is(reason::NOT_FOUND)
         {
             self.controller.hub.cache.observe(&resource.kind, &Observed::Gone(write.target.key(), uid.clone()));
+        }
+        if sent.as_ref().is_err_and(|error| error.code >= 500) && resource.kind == self.plan.kind {
+            let key = write.target.key();
+            // Only an object that is cached will have a next change to clear this.
+            if self.controller.subject(&self.plan, &key).is_ok_and(|cached| cached.is_some()) {
+                self.controller.unconfirmed.lock().insert(key);
+            }
         }
         let reply = Object::from_json(&sent?, &resource.kind)?;
         if write.subresource.as_deref().is_none_or(|name| name == "status") {

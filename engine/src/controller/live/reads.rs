@@ -159,7 +159,7 @@ impl Live {
         }
     }
 
-    pub(super) async fn children(&self, kind: &Kind, parent_uid: &str) -> Result<Vec<Object>> {
+    pub(super) async fn children(&self, kind: &Kind, parent_uid: &str, live: bool) -> Result<Vec<Object>> {
         let resource = self.resolve(kind).await?;
         let own = self.reader.as_ref().and_then(Key::namespace).filter(|_| resource.namespaced);
         let mut found = Vec::new();
@@ -167,8 +167,9 @@ impl Live {
             // This tries the whole cluster first, and then the parent's namespace.
             let namespace = span.or(own);
             found.extend(match self.children_tap(&resource, namespace).await? {
-                Some(tap) => self.filled(&tap).await?.indexed(&Index::parent_uid(), parent_uid)?,
-                None => {
+                Some(tap) if !live => self.filled(&tap).await?.indexed(&Index::parent_uid(), parent_uid)?,
+                tap => {
+                    let namespace = if tap.is_some_and(|tap| tap.view.namespace.is_none()) { None } else { namespace };
                     let labels =
                         format!("{}={parent_uid}", names::PARENT_UID_LABEL).parse().map_err(HostError::bad_request)?;
                     self.list_live(&resource, namespace, &labels, |_| true).await?
