@@ -52,6 +52,8 @@ pub async fn execute(
     let leaving = subject.is_deleting() || !setup.manifest.subject.selects(subject);
     let outcome = if run.input().handed_on {
         run.hold_finalizer(false).await.map_or_else(Outcome::from, |()| Outcome::done())
+    } else if run.input().vanished {
+        run.delete_unreferenced_children().await.map_or_else(Outcome::from, |_| Outcome::done())
     } else if subject.annotation(names::PAUSED_ANNOTATION).as_deref() == Some("true") {
         Outcome::done().reason("Paused")
     } else if !leaving {

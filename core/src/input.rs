@@ -60,6 +60,9 @@ pub struct Input {
     pub attempt: u32,
     /// The object has left the controller's scope, and only its finalizer is to be given up.
     pub handed_on: bool,
+    /// The object is gone although it held the finalizer, and only its children are to be cleaned
+    /// up. The server lets a delete overtake a finalizer that is added at the same moment.
+    pub vanished: bool,
     /// Why the engine is slowing this object's runs, if it is.
     pub throttled: Option<String>,
     pub memo: Memo,
@@ -76,6 +79,7 @@ impl Input {
             reconcile_id: String::new(),
             attempt: 1,
             handed_on: false,
+            vanished: false,
             throttled: None,
             memo: Memo::default(),
             dropped_fields: Arc::default(),

@@ -127,3 +127,22 @@ async fn a_status_that_landed_unseen_is_corrected_when_the_watch_brings_it() {
     drop(lag);
     world.api.ready("Probe", "a").await;
 }
+
+#[tokio::test]
+async fn a_parent_that_vanishes_with_its_finalizer_on_leaks_no_child() {
+    let (world, far) = (World::new().await, new_namespace(shared_cluster()).await);
+    world.grant("main", &far.namespace, all_on(&["*"])).await;
+    world.start_probe("main", json!({}), json!({"scope": {"namespaces": [world.namespace(), far.namespace]}})).await;
+    world
+        .script("a", json!([merged(apply("far", ""), json!({"apply": {"metadata": {"namespace": far.namespace}}}))]))
+        .await;
+    // To the engine, this is a delete that overtook the finalizer.
+    let expired = world.proxy.inject(Fault::Answer(410), |seen| seen.watches("probes"));
+    let listing = world.proxy.inject(Fault::Hold, |seen| seen.lists("probes"));
+    world.proxy.cut_watches();
+    listing.hit().await;
+    world.api.edit("Probe", "a", json!({"metadata": {"finalizers": null}})).await;
+    world.api.delete("Probe", "a").await;
+    drop((expired, listing));
+    until!(!far.exists("ConfigMap", "far").await);
+}

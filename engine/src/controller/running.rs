@@ -67,8 +67,8 @@ pub(super) struct Controller {
     pub states: Mutex<HashMap<Key, ObjectState>>,
     /// For each running key, the versions that have asked to wake it meanwhile.
     pub in_flight: Mutex<HashMap<Key, Vec<u64>>>,
-    /// Objects that left the scope with our finalizer on.
-    pub departed: Mutex<HashSet<Key>>,
+    /// The last versions of objects that left the cache with our finalizer on.
+    pub departed: Mutex<HashMap<Key, Vec<Object>>>,
     /// Objects on which a write of ours may have landed unseen. A later run may have judged them by
     /// the version before, so their next change wakes them whatever the predicates say.
     pub unconfirmed: Mutex<HashSet<Key>>,

@@ -76,11 +76,13 @@ impl Controller {
     fn subject_changed(&self, plan: &Plan, change: &Change, priority: Priority) {
         let unconfirmed = change.versions().any(|object| self.unconfirmed.lock().remove(object.key()));
         let Some(object) = change.versions().find(|object| concerns(plan, object)) else { return };
-        if change.after.is_none()
-            && !plan.spec.scope.labels.is_empty()
-            && object.has_finalizer(&plan.setup.names.finalizer)
-        {
-            self.departed.lock().insert(object.key().clone());
+        let left = change
+            .before
+            .as_ref()
+            .filter(|last| change.update().is_none() && last.has_finalizer(&plan.setup.names.finalizer));
+        // One that was being deleted has been finalized, or let go by hand, unless it left the scope.
+        if let Some(last) = left.filter(|last| !last.is_deleting() || !plan.spec.scope.labels.is_empty()) {
+            self.departed.lock().entry(last.key().clone()).or_default().push(last.clone());
         }
         let matters = change.update().is_none_or(|(before, after)| subject_update_matters(plan, before, after));
         // A deletion always reaches a worker, which clears the object's state.

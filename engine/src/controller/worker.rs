@@ -84,6 +84,9 @@ impl Controller {
         let (plan, key) = (self.plan(), &taken.key);
         self.in_flight.lock().insert(key.clone(), Vec::new());
         let mut flight = Flight { controller: self, key, own_versions: HashSet::new() };
+        if self.departed.lock().contains_key(key) && !Box::pin(self.settle_departures(&plan, key)).await {
+            return;
+        }
         match self.subject(&plan, key) {
             Ok(Some(subject)) if concerns(&plan, &subject) => {
                 flight.own_versions = self.reconcile(&plan, subject, taken.priority).await
@@ -218,8 +221,7 @@ impl Controller {
 
     /// The object is not in the cache: it was deleted, or it left the scope.
     async fn see_off(self: &Arc<Self>, plan: &Arc<Plan>, key: &Key) {
-        let departed = self.departed.lock().contains(key);
-        if !departed && !plan.spec.reports_gone {
+        if !plan.spec.reports_gone {
             return self.forget(key);
         }
         if self.states.lock().contains_key(key) {
@@ -229,26 +231,38 @@ impl Controller {
         let input = new_input(Object::placeholder(key));
         let id = input.reconcile_id.clone();
         let run = Run::read_only(live.clone(), plan.setup.clone(), input);
-        let outcome = async {
-            if departed {
-                self.hand_on(plan, &live, key).await?;
-                self.departed.lock().remove(key);
-            }
-            if plan.spec.reports_gone { Guarded(plan).gone(&run).await } else { Ok(Outcome::done()) }
-        };
-        let outcome = outcome.await.unwrap_or_else(|error| Outcome::failed(error.message).reason(error.reason));
+        let outcome =
+            Guarded(plan).gone(&run).await.unwrap_or_else(|error| Outcome::failed(error.message).reason(error.reason));
         self.schedule(plan, key, &outcome, &live.close(), Priority::Change);
         let report = run.into_report(outcome);
         self.publish(plan, key, &id, Some(&report.outcome), report.emitted);
     }
 
-    async fn hand_on(&self, plan: &Plan, live: &Arc<Live>, key: &Key) -> trimtab_core::Result<()> {
+    /// Sees to objects that left with our finalizer on, before any namesake runs. False if that
+    /// failed and will be tried again.
+    async fn settle_departures(self: &Arc<Self>, plan: &Arc<Plan>, key: &Key) -> bool {
+        let mut pending = self.departed.lock().remove(key).unwrap_or_default();
+        while let Some(last) = pending.last() {
+            let live = Live::new(self, plan, None);
+            if let Err(error) = self.settle_departure(plan, &live, last).await {
+                self.departed.lock().entry(key.clone()).or_default().extend(pending);
+                let failure = Outcome::failed(error.message).reason(error.reason);
+                self.schedule(plan, key, &failure, &live.close(), Priority::Change);
+                self.publish(plan, key, &crate::uuid(), Some(&failure), Default::default());
+                return false;
+            }
+            pending.pop();
+        }
+        true
+    }
+
+    async fn settle_departure(&self, plan: &Plan, live: &Arc<Live>, last: &Object) -> trimtab_core::Result<()> {
         let resource = self.taps.resolve(&plan.kind).await?;
-        let found = plan.identity.get(&resource, key, None).await?;
-        let Some(subject) = found.filter(|object| !plan.spec.scope.labels.matches_labels(object)) else {
-            return Ok(());
+        let input = match plan.identity.get(&resource, last.key(), None).await?.filter(|now| now.uid() == last.uid()) {
+            Some(now) if !plan.spec.scope.labels.matches_labels(&now) => Input { handed_on: true, ..new_input(now) },
+            None if !last.is_deleting() => Input { vanished: true, ..new_input(last.clone()) },
+            _ => return Ok(()),
         };
-        let input = Input { handed_on: true, ..new_input(subject) };
         match trimtab_core::execute(&Guarded(plan), live.clone(), plan.setup.clone(), input).await.outcome {
             outcome if outcome.verdict == Verdict::Done => Ok(()),
             outcome => Err(HostError::unavailable(outcome.message)),
