@@ -146,3 +146,12 @@ async fn a_parent_that_vanishes_with_its_finalizer_on_leaks_no_child() {
     drop((expired, listing));
     until!(!far.exists("ConfigMap", "far").await);
 }
+
+#[tokio::test]
+async fn a_conflict_on_a_delete_is_not_taken_for_success() {
+    let world = World::probing(owning_config_maps()).await;
+    world.script("a", json!([apply("child", "")])).await;
+    let conflict = world.proxy.inject_times(1, Fault::Answer(409), |seen| seen.method == "DELETE");
+    world.script("a", json!([{"prune": true}])).await;
+    assert!(conflict.hits() == 1 && !world.api.exists("ConfigMap", "child").await);
+}

@@ -129,12 +129,19 @@ impl Run {
         uid: Option<String>,
         options: DeleteOptions,
     ) -> Result<bool> {
-        let verb = Verb::Delete { uid, propagation: options.propagation_policy };
+        let verb = Verb::Delete { uid: uid.clone(), propagation: options.propagation_policy };
         let write = Write { target: target.clone(), subresource: None, manager: String::new(), verb };
         let deleted = match self.send(Action::Deleted, write).await {
             Ok(_) => true,
-            // A conflict means that a successor has the name, so the one that was meant is gone.
-            Err(error) if error.is(reason::NOT_FOUND) || error.is(reason::CONFLICT) => false,
+            Err(error) if error.is(reason::NOT_FOUND) => false,
+            // A conflict usually means that a successor has the name, but only a read can tell.
+            Err(error) if error.is(reason::CONFLICT) => {
+                let now = self.0.backend.read(Query::Refresh(target.clone())).await?.objects().pop();
+                if now.is_some_and(|now| uid.is_none_or(|meant| meant == now.uid())) {
+                    return Err(error);
+                }
+                false
+            }
             Err(error) => return Err(error),
         };
         self.state().seen.remove(&(target.kind.clone(), target.key()));
