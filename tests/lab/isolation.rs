@@ -26,6 +26,9 @@ pub async fn run(engine: &Path) {
     ];
     let world = World::on(&cluster, |launch| Launch { program: engine.into(), ..launch.with(&flags) }).await;
     world.install("note", &[]).await.ok();
+    // A new kind cannot be watched at once.
+    world.api.put("Note", "timed", json!({"spec": {"text": "first"}})).await;
+    world.api.ready("Note", "timed").await;
     eprintln!("Editing a Note {EDITS} times, alone");
     let (alone, idle_memory) = edit_to_ready(&world, "alone").await;
     eprintln!("Editing it again beside ten misbehaving controllers");
