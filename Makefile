@@ -3,7 +3,7 @@ TOOLS := $(CURDIR)/.tools/bin
 WITH_TOOLS := KUBEBUILDER_ASSETS="$(TOOLS)"
 SOAK_MINUTES ?= 15
 
-.PHONY: build demo test soak bench-isolation guests debug release tools
+.PHONY: build demo test test-debian soak bench-isolation guests debug release tools
 
 build: release guests
 
@@ -12,6 +12,11 @@ demo: debug guests tools
 
 test: debug guests tools
 	$(WITH_TOOLS) cargo test --locked --workspace
+
+# The tests that need Debian's registry and Prometheus.
+test-debian: debug guests tools
+	scripts/debian-tools.sh
+	$(WITH_TOOLS) cargo test --locked --workspace --test e2e -- --ignored
 
 # SEED=n repeats a run.
 soak: debug release guests tools

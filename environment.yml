@@ -8,3 +8,6 @@ dependencies:
   - etcd=3.4.16
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3
+  - kustomize=5.8.1
+  - oras=1.2.3
+  - cosign=3.0.4

@@ -29,6 +29,9 @@ PACKAGES = {
     "kube-apiserver": ["kubernetes-server"],
     "kube-controller-manager": ["kubernetes-server"],
     "kubectl": ["kubernetes-client"],
+    "kustomize": ["kustomize"],
+    "oras": ["oras"],
+    "cosign": ["cosign"],
 }
 
 

@@ -1,17 +1,19 @@
 //! The one door between a run and the world.
 //!
 //! References that arrive here are checked and complete: a namespaced object has its namespace and
-//! a cluster-scoped one has none.
+//! a cluster-scoped one has none. Recordings hold these types, so their serialised form must stay readable.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
     Kind, Object, ObjectRef, Result,
     manifest::Watch,
     options::{IndexMatch, OwnerMatch, PatchType, Propagation},
+    outbound::{HttpRequest, HttpResponse},
     selector::Selector,
 };
 
@@ -23,7 +25,8 @@ pub trait Backend: Send + Sync {
     async fn call(&self, call: Call) -> Result<Answer>;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Query {
     /// Whether the kind is namespaced.
     Namespaced(Kind),
@@ -50,7 +53,7 @@ pub enum Query {
 }
 
 /// Which objects of a kind a list wants.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Filter {
     /// None for every namespace in scope.
     pub namespace: Option<String>,
@@ -68,7 +71,7 @@ impl Filter {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Write {
     /// A create under a generated name has an empty name.
     pub target: ObjectRef,
@@ -77,7 +80,8 @@ pub struct Write {
     pub verb: Verb,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Verb {
     Create(Value),
     Patch { how: PatchType, body: Value, force: bool },
@@ -95,13 +99,18 @@ impl Write {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Call {
     StartWatch(Watch),
     StopWatch(Watch),
     ActiveWatches,
     /// Lets a competing writer finish.
     Pause(Duration),
+    /// A request to a system outside the cluster.
+    Send(HttpRequest),
+    /// A write that the server checks and answers, and does not store.
+    Rehearse(Write),
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +118,7 @@ pub enum Answer {
     Flag(bool),
     Objects(Vec<Object>),
     Watches(Vec<Watch>),
+    Response(HttpResponse),
 }
 
 impl Answer {

@@ -30,6 +30,8 @@ pub mod reason {
     pub const LIMIT_EXCEEDED: &str = "LimitExceeded";
     /// The reference crosses a namespace that it may not cross.
     pub const ACCESS_DENIED: &str = "AccessDenied";
+    /// A dry run makes no call that could change something outside the cluster.
+    pub const DRY_RUN: &str = "DryRun";
     /// No answer came, or none that could be read.
     pub const UNAVAILABLE: &str = "Unavailable";
 }

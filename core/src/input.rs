@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -14,7 +15,8 @@ use crate::{
 };
 
 /// What all of a controller's runs share.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Setup {
     /// The WasmController, or a native controller's own name.
     pub owner: Key,
@@ -28,6 +30,8 @@ pub struct Setup {
     pub confined: bool,
     /// The controller is being removed, so it takes on no new object that it would have to finalize.
     pub retiring: bool,
+    /// Nothing that the runs write is stored.
+    pub dry_run: bool,
 }
 
 impl Setup {
@@ -44,13 +48,16 @@ impl Setup {
             host_calls: Self::DEFAULT_HOST_CALLS,
             confined: false,
             retiring: false,
+            dry_run: false,
         }
     }
 }
 
 /// What differs from run to run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Input {
+    #[serde(with = "crate::object::whole")]
     pub subject: Object,
     /// Milliseconds since the Unix epoch.
     pub now_ms: u64,
@@ -89,8 +96,24 @@ impl Input {
 
 /// Fingerprints of writes, each with the version that it produced. It keeps a write that the server
 /// rewrites from being sent again and again. Losing it costs one write.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Vec<String>", try_from = "Vec<String>")]
 pub struct Memo(Box<[u64]>);
+
+/// As text, since tools such as jq round large numbers.
+impl From<Memo> for Vec<String> {
+    fn from(memo: Memo) -> Self {
+        memo.0.iter().map(u64::to_string).collect()
+    }
+}
+
+impl TryFrom<Vec<String>> for Memo {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(texts: Vec<String>) -> Result<Self, Self::Error> {
+        texts.iter().map(|text| text.parse()).collect::<Result<_, _>>().map(Self::new)
+    }
+}
 
 impl Memo {
     pub(crate) fn new(mut fingerprints: Vec<u64>) -> Self {

@@ -7,8 +7,10 @@
 
 pub mod backend;
 pub mod conditions;
+pub mod crash;
 pub mod dependency;
 pub mod drift;
+pub mod dry_run;
 mod error;
 mod execute;
 pub mod field_path;
@@ -19,8 +21,10 @@ pub mod manifest;
 pub mod names;
 mod object;
 pub mod options;
+pub mod outbound;
 mod outcome;
 pub mod quantity;
+pub mod recording;
 mod redact;
 mod reference;
 pub mod report;

@@ -38,6 +38,16 @@ pub const SAMPLES: usize = 1000;
 pub const LABEL_BYTES: usize = 256;
 /// Random bytes in one call.
 pub const RANDOM_BYTES: usize = 65536;
+/// Bytes in the body of an outside call.
+pub const HTTP_REQUEST_BYTES: usize = 4 << 20;
+/// Bytes in the body of its reply.
+pub const HTTP_RESPONSE_BYTES: usize = 8 << 20;
+/// Bytes in its URL and headers together.
+pub const HTTP_HEAD_BYTES: usize = 32 << 10;
+/// How long it may take, unless it says otherwise.
+pub const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
+/// Outside calls in one run.
+pub const HTTP_CALLS: usize = 100;
 /// Times that a guarded write is tried before its conflict is reported.
 pub const WRITE_ATTEMPTS: u32 = 5;
 /// The shortest delay before a run that a reconciler can ask for.

@@ -1,6 +1,7 @@
 //! The labels, annotations, finalizers and field managers that Trimtab leaves on objects. They are
 //! stored in users' clusters, so none of this may change.
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{Key, text::hex};
@@ -27,7 +28,8 @@ pub const FORCE_AT_ANNOTATION: &str = "reconcile.fluxcd.io/forceAt";
 pub const CHILD_MANAGER_PREFIX: &str = "trimtab/";
 
 /// The names of one controller.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Names {
     /// The value of [`CONTROLLER_LABEL`].
     pub label: String,

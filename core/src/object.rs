@@ -200,6 +200,25 @@ impl Object {
         })))
     }
 
+    /// The reverse of [`Object::to_tree`].
+    pub fn from_tree(tree: &Value) -> Result<Self> {
+        Self::from_json(&tree.to_string(), &Kind::new("v1", "Object"))
+    }
+
+    /// All that is known of it, with the `managedFields` entries of our own field managers.
+    pub fn to_tree(&self) -> Result<Value> {
+        let entry = |(manager, fields): (&str, &str)| match serde_json::from_str::<Value>(fields) {
+            Ok(fields) => serde_json::json!({"manager": manager, "operation": "Apply", "fieldsV1": fields}),
+            Err(_) => serde_json::json!({"manager": manager, "operation": "Update"}),
+        };
+        let (mut tree, entries) =
+            (self.parse::<Map<String, Value>>()?, self.own_managers().map(entry).collect::<Vec<_>>());
+        if !entries.is_empty() {
+            crate::json::object_at(&mut tree, "metadata").insert("managedFields".into(), entries.into());
+        }
+        Ok(tree.into())
+    }
+
     /// An object that has only a name.
     pub fn placeholder(key: &Key) -> Self {
         let metadata = serde_json::json!({"metadata": {"name": key.name(), "namespace": key.namespace()}});
@@ -289,6 +308,21 @@ impl Object {
 impl Serialize for Object {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serde_json::from_str::<&RawValue>(self.json()).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+/// For `#[serde(with)]`: loses nothing that a run depends on.
+pub(crate) mod whole {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
+    use super::Object;
+
+    pub fn serialize<S: Serializer>(object: &Object, serializer: S) -> Result<S::Ok, S::Error> {
+        object.to_tree().map_err(ser::Error::custom)?.serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
+        Object::from_tree(&Deserialize::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

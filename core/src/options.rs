@@ -289,6 +289,14 @@ pub struct Fallback {
 }
 
 options! {
+    /// For a call outside the cluster.
+    SendOptions {
+        /// How long the whole exchange may take. The default is 10 s.
+        timeout_ms: Option<u64> = (one u64),
+    }
+}
+
+options! {
     /// For emitting an event.
     EventOptions {
         /// Annotations for the event.

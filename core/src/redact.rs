@@ -45,7 +45,7 @@ impl Secrets {
         Ok(())
     }
 
-    fn learn(&mut self, body: &Value) -> usize {
+    pub fn learn(&mut self, body: &Value) -> usize {
         let mut texts = Vec::new();
         match body {
             Value::Array(operations) => operations.iter().for_each(|op| leaves(&op["value"], &mut texts)),

@@ -40,11 +40,13 @@ pub enum Action {
     /// The reconciled object's status was written.
     Status,
     Skipped,
+    /// An outside call. The target's kind is the method, and its name the URL without a query.
+    Called,
 }
 
 impl Step {
     pub fn wrote(&self) -> bool {
-        self.error.is_none() && !matches!(self.action, Action::Read | Action::Listed | Action::Skipped)
+        self.error.is_none() && !matches!(self.action, Action::Read | Action::Listed | Action::Skipped | Action::Called)
     }
 }
 

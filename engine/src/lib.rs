@@ -14,6 +14,7 @@ mod cluster;
 mod controller;
 mod folder;
 mod module;
+mod outside;
 mod queue;
 mod sandbox;
 mod server;

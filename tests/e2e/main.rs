@@ -1,11 +1,14 @@
 //! End-to-end tests: compiled guests, the real engine and a real API server.
 
 mod access;
+mod authoring;
 mod cache;
 mod children;
 mod commands;
 mod composer;
+mod conformance;
 mod crashes;
+mod examples;
 mod finalizers;
 mod leadership;
 mod library;
@@ -13,6 +16,7 @@ mod limits;
 mod modules;
 mod notes;
 mod observability;
+mod production;
 mod queueing;
 mod raw_guest;
 mod reference;

@@ -43,6 +43,13 @@ impl Launch {
         self
     }
 
+    /// Serves webhooks on loopback, at an address that outlasts a restart, and may call out to loopback.
+    pub fn with_webhooks(self) -> Self {
+        let address = format!("127.0.0.1:{}", crate::free_port());
+        let (listen, url) = (format!("--webhook-addr={address}"), format!("--webhook-url=https://{address}"));
+        self.with(&[&listen, &url, "--allowed-hosts=127.0.0.1"])
+    }
+
     pub async fn start(&self) -> EngineProcess {
         let log = NamedTempFile::new().unwrap();
         let mut command = Tethered::command(&self.program);
@@ -192,6 +199,7 @@ pub fn http_client() -> reqwest::Client {
 /// What a command printed.
 pub struct Output {
     pub success: bool,
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -226,7 +234,12 @@ pub async fn run(program: &Path, kubeconfig: &Path, arguments: &[&str], input: &
     command.env("TRIMTAB_CACHE_DIR", shared_cache()).env("KUBECACHEDIR", kubeconfig.with_extension("cache"));
     let output = command.stdin(File::open(&stdin).unwrap()).kill_on_drop(true).output().await.unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Output { success: output.status.success(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Output {
+        success: output.status.success(),
+        code: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 /// Spares each test the compilation of the same guests.

@@ -38,8 +38,26 @@ pub fn guest(name: &str) -> PathBuf {
     built(&format!("target/guests/{name}.wasm"))
 }
 
+/// A program that `make tools` provides, such as `cosign`.
+pub fn tool(name: &str) -> PathBuf {
+    built(&format!(".tools/bin/{name}"))
+}
+
 pub fn kubectl() -> PathBuf {
-    built(".tools/bin/kubectl")
+    tool("kubectl")
+}
+
+/// A program that `make test-debian` provides. A test that uses one is marked `#[ignore]`.
+pub fn debian_tool(name: &str) -> PathBuf {
+    built(&format!(".tools/debian/usr/bin/{name}"))
+}
+
+/// A loopback port that was free a moment ago, for a program that cannot report its own. It is below
+/// the range that the kernel hands out, so no connection takes it meanwhile.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(10_000..32_000))
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 /// The same code under another digest.

@@ -93,6 +93,11 @@ impl World {
         Self::on(shared_cluster(), |launch| launch.with(flags)).await
     }
 
+    /// With an engine that serves webhooks on loopback, and may call out to it.
+    pub async fn with_webhooks(flags: &[&str]) -> Self {
+        Self::on(shared_cluster(), |launch| launch.with_webhooks().with(flags)).await
+    }
+
     pub async fn on(cluster: &TestEnv, adjust: impl FnOnce(Launch) -> Launch) -> Self {
         let (api, proxy, folder) =
             (new_namespace(cluster).await, Proxy::start(cluster.config()).await, TempDir::new().unwrap());

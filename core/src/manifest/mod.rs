@@ -1,9 +1,11 @@
 //! What a module says about itself.
 
 mod validate;
+mod webhook;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use webhook::{FailurePolicy, Operation, Webhook, WebhookType};
 
 use crate::{
     Kind, Object, Result,
@@ -21,7 +23,7 @@ pub struct Manifest {
     #[serde(default)]
     pub controllers: Vec<ControllerManifest>,
     #[serde(default)]
-    pub webhooks: Vec<Value>,
+    pub webhooks: Vec<Webhook>,
     #[serde(default)]
     pub conversion: bool,
     #[serde(default)]
@@ -48,6 +50,12 @@ impl Manifest {
         }
         manifest.validate().map_err(|cause| crate::HostError::bad_request(format!("bad manifest: {cause}")))?;
         Ok(manifest)
+    }
+
+    /// The CRDs whose versions the module converts between.
+    pub fn converted_crds(&self) -> impl Iterator<Item = &Value> {
+        let has_versions = |crd: &&Value| crd["spec"]["versions"].as_array().is_some_and(|all| all.len() > 1);
+        self.crds.iter().filter(|_| self.conversion).filter(has_versions)
     }
 
     /// The CRD in `crds` that defines the kind.

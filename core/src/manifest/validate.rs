@@ -46,10 +46,19 @@ impl Manifest {
     pub(super) fn validate(&self) -> Checked {
         plain_name("the name", &self.name)?;
         require(self.version.len() <= 128, || "the version is longer than 128 bytes".into())?;
-        require(self.webhooks.is_empty() && !self.conversion, || {
-            "this engine serves no webhooks or conversion".into()
+        require(!self.controllers.is_empty() || !self.webhooks.is_empty() || self.conversion, || {
+            "it declares no controller or webhook; add one to `controllers`".into()
         })?;
-        require(!self.controllers.is_empty(), || "it declares no controller; add one to `controllers`".into())?;
+        require(!self.conversion || self.converted_crds().next().is_some(), || {
+            "`conversion` is true, but no entry of `crds` has two versions".into()
+        })?;
+        distinct("webhooks", &self.webhooks, |webhook| &webhook.name)?;
+        for webhook in &self.webhooks {
+            plain_name("the webhook name", &webhook.name)?;
+            webhook.kind().validate().map_err(|error| error.message)?;
+            require(!webhook.operations.is_empty(), || format!("the webhook {} has no operations", webhook.name))?;
+            distinct("a webhook's operations", &webhook.operations, |operation| operation)?;
+        }
         distinct("controllers", &self.controllers, |controller| &controller.name)?;
         for controller in &self.controllers {
             controller.validate()?;

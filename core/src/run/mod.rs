@@ -3,6 +3,7 @@
 mod apply;
 mod children;
 mod emit;
+mod outside;
 mod patch;
 mod reads;
 mod status;
@@ -47,6 +48,7 @@ struct State {
     /// The newest version of the reconciled object that this run knows.
     latest: Object,
     calls: u32,
+    outside_calls: usize,
     /// The UID and version of each object that the run saw, to which its writes are bound.
     seen: HashMap<(Kind, Key), Object>,
     selectors: HashSet<Filter>,
@@ -104,7 +106,7 @@ impl Run {
             return Err(HostError::limit(format!("one call gives at most {} random bytes", limits::RANDOM_BYTES)));
         }
         let mut bytes = vec![0; length];
-        self.state().random.get_or_insert_with(|| ChaCha20Rng::from_seed(self.0.input.seed)).fill_bytes(&mut bytes);
+        self.fill_random(&mut bytes);
         Ok(bytes)
     }
 }
@@ -114,6 +116,10 @@ impl Run {
     /// A run that may read and not write, for a hook.
     pub fn read_only(backend: Arc<dyn Backend>, setup: Arc<Setup>, input: Input) -> Self {
         Self::new(backend, setup, input, false)
+    }
+
+    pub fn fill_random(&self, bytes: &mut [u8]) {
+        self.state().random.get_or_insert_with(|| ChaCha20Rng::from_seed(self.0.input.seed)).fill_bytes(bytes);
     }
 
     /// A second handle on the same run, for a sandbox that must own one.
@@ -136,7 +142,7 @@ impl Run {
         if self.0.writable {
             context["reconcileId"] = self.reconcile_id().into();
             context["attempt"] = self.attempt().into();
-            context["dryRun"] = false.into();
+            context["dryRun"] = setup.dry_run.into();
             context["force"] = self.is_forced().into();
         }
         context
@@ -176,6 +182,7 @@ impl Run {
         let state = Mutex::new(State {
             latest: input.subject.clone(),
             calls: 0,
+            outside_calls: 0,
             seen: HashMap::new(),
             selectors: HashSet::new(),
             wanted: HashSet::new(),

@@ -71,6 +71,14 @@ impl Run {
         }
     }
 
+    /// As [`Run::get`], for the engine's own reconcilers, whose status must not be masked because it
+    /// shares a word with a Secret.
+    #[doc(hidden)]
+    pub async fn get_unmasked(&self, target: ObjectRef) -> Result<Option<Object>> {
+        let target = self.locate(target, false).await?;
+        Ok(self.0.backend.read(Query::Get { target, live: false, subresource: None }).await?.objects().pop())
+    }
+
     /// Succeeds if the cluster serves the kind. If not, its arrival wakes the reconciled object.
     #[doc(hidden)]
     pub async fn require_kind(&self, kind: &Kind) -> Result<()> {

@@ -1,9 +1,11 @@
 //! The command line: one file for each subcommand, which parses, calls and prints.
 
+mod build;
 mod connection;
 mod crd;
 mod inspect;
 mod install;
+mod new;
 mod output;
 mod run;
 mod uninstall;
@@ -29,6 +31,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a new project, with a reconciler, a sample and a test
+    New(new::New),
+    /// Build a project into one .wasm file
+    Build(build::Build),
     /// Run the engine
     Run(Box<run::Run>),
     /// Print the WasmController CRD
@@ -65,6 +71,8 @@ pub fn main() -> ExitCode {
     let ended = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
         let ended = runtime.block_on(async {
             match command {
+                Command::New(command) => command.execute().await,
+                Command::Build(command) => command.execute().await,
                 Command::Run(command) => command.execute().await,
                 Command::Crd(command) => command.execute(),
                 Command::Install(command) => command.execute().await,

@@ -9,7 +9,10 @@ use trimtab_core::{
 };
 
 use super::Scope;
-use crate::queue::{Backoff, RateLimiter};
+use crate::{
+    outside::Egress,
+    queue::{Backoff, RateLimiter},
+};
 
 pub(super) type EventFilter = Arc<dyn Fn(&ObjectEvent) -> bool + Send + Sync>;
 pub(super) type LogFields = Arc<dyn Fn(&Key) -> Map<String, Value> + Send + Sync>;
@@ -35,6 +38,7 @@ pub struct ControllerSpec {
     pub(crate) reconciler: Arc<dyn Reconciler>,
     pub(crate) user: Option<String>,
     pub(crate) scope: Scope,
+    pub(crate) egress: Egress,
     pub(crate) workers: usize,
     pub(crate) resync: Duration,
     pub(crate) cache_sync_timeout: Duration,
@@ -75,6 +79,7 @@ impl ControllerSpec {
             reconciler,
             user: None,
             scope: Scope::default(),
+            egress: Egress::default(),
             workers: 8,
             resync: Duration::from_secs(10 * 3600),
             cache_sync_timeout: Duration::from_secs(120),

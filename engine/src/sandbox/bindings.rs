@@ -18,6 +18,7 @@ wasmtime::component::bindgen!({
         "trimtab:controller/watches.start": async,
         "trimtab:controller/watches.stop": async,
         "trimtab:controller/watches.active": async,
+        "trimtab:controller/outbound.send": async,
     },
     exports: { default: async },
 });

@@ -20,7 +20,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 const TICK: Duration = Duration::from_millis(2);
 /// Processor time that a run gets on the engine's own threads.
-const ALLOWANCE: Duration = Duration::from_millis(10);
+pub(super) const ALLOWANCE: Duration = Duration::from_millis(10);
+/// A webhook's, which is larger because a request to the API server is waiting.
+pub(super) const WEBHOOK_ALLOWANCE: Duration = Duration::from_millis(250);
 /// What each wait adds to that, so that a run that mostly talks to the server stays there. It is
 /// below a tick, so yielding earns less than it costs.
 const ALLOWANCE_PER_WAIT: Duration = Duration::from_millis(1);
@@ -86,6 +88,7 @@ impl Scheduler {
     pub async fn run<T: Send + 'static>(
         &self,
         work: BoxFuture<'static, T>,
+        allowance: Duration,
         limit: Duration,
         heavy: &Arc<AtomicBool>,
     ) -> Result<T, OutOfTime> {
@@ -94,7 +97,7 @@ impl Scheduler {
             let _ticking = ticking;
             work.await
         });
-        let mut meter = Meter { work, used: Duration::ZERO, allowed: ALLOWANCE };
+        let mut meter = Meter { work, used: Duration::ZERO, allowed: allowance };
         if !heavy.load(Ordering::Relaxed) {
             if let Some(result) = meter.run_until(None, |meter| meter.used > meter.allowed.min(limit)).await {
                 heavy.fetch_or(meter.used > meter.allowed, Ordering::Relaxed);

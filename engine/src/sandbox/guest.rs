@@ -14,7 +14,8 @@ use wasmtime::{Store, Trap, UpdateDeadline, component::Instance};
 
 use super::{
     bindings::types,
-    cpu::OutOfTime,
+    cpu::{self, OutOfTime},
+    hooks::exports,
     host::Host,
     linked::{Linked, Module},
     memory::{Budget, OutOfMemory},
@@ -47,9 +48,11 @@ impl Default for Limits {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Slot {
     Run,
     Hook,
+    Webhook,
 }
 
 pub(super) struct Guest {
@@ -66,8 +69,10 @@ impl Guest {
     async fn occupy(&self, slot: Slot) -> [Option<OwnedSemaphorePermit>; 2] {
         let runtime = &self.module.runtime;
         let take = async |slots: &Arc<Semaphore>| slots.clone().acquire_owned().await.ok();
-        if matches!(slot, Slot::Hook) {
-            return [take(&runtime.hook_slots).await, None];
+        match slot {
+            Slot::Hook => return [take(&runtime.hook_slots).await, None],
+            Slot::Webhook => return [take(&self.module.webhook_slots).await, take(&runtime.webhook_slots).await],
+            Slot::Run => {}
         }
         let share = tokio::select! {
             biased;
@@ -95,7 +100,7 @@ impl Guest {
                 memory,
                 [(module.memory_in_use.clone(), (shared / 2).max(memory)), (runtime.memory_in_use.clone(), shared)],
             );
-            let mut store = Store::new(&runtime.engine, Host { run, budget, panic: None });
+            let mut store = Store::new(&runtime.engine, Host { run, budget, panic: None, wasi: None });
             store.limiter(|host| &mut host.budget);
             store.set_hostcall_fuel(CALL_BYTES);
             store.set_epoch_deadline(1);
@@ -105,16 +110,21 @@ impl Guest {
                 Ok(instance) => export(&module, &mut store, instance).await,
                 Err(error) => Err(error),
             };
-            called.map_err(|error| explain(&error, store.data_mut().panic.take()))
+            let host = store.data_mut();
+            let last_words = host.wasi.take().map(|wasi| wasi.finish(&host.run)).filter(|words| !words.is_empty());
+            called.map_err(|error| explain(&error, host.panic.take().or(last_words)))
         });
-        self.module.runtime.scheduler.run(work, self.limits.cpu_time, &self.heavy).await.unwrap_or_else(|OutOfTime| {
-            let limit = show_duration(self.limits.cpu_time);
-            Err(HostError::new(
-                504,
-                TIMEOUT,
-                format!("the run used more than its {limit} of CPU time (spec.limits.cpuTime)"),
-            ))
-        })
+        let allowance = if slot == Slot::Webhook { cpu::WEBHOOK_ALLOWANCE } else { cpu::ALLOWANCE };
+        self.module.runtime.scheduler.run(work, allowance, self.limits.cpu_time, &self.heavy).await.unwrap_or_else(
+            |OutOfTime| {
+                let limit = show_duration(self.limits.cpu_time);
+                Err(HostError::new(
+                    504,
+                    TIMEOUT,
+                    format!("the run used more than its {limit} of CPU time (spec.limits.cpuTime)"),
+                ))
+            },
+        )
     }
 
     async fn run_export(&self, run: &Run, context: Value, finalizing: bool) -> Result<Outcome> {
@@ -169,13 +179,9 @@ impl Reconciler for Guest {
             (watch.to_owned(), before.cloned(), after.cloned(), run.context().to_string());
         let mapped = self.call(run, Slot::Hook, move |linked, store, instance| {
             Box::pin(async move {
-                let Some(hooks) = &linked.hooks else {
-                    return Ok(Err("the module does not export trimtab:controller/hooks".into()));
-                };
                 let (before, after) =
                     (before.map(|object| object.json().to_owned()), after.map(|object| object.json().to_owned()));
-                hooks
-                    .load(&mut *store, &instance)?
+                exports(linked, store, &instance)?
                     .call_map_event(store, &watch, before.as_ref(), after.as_ref(), &context)
                     .await
             })

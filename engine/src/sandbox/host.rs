@@ -7,13 +7,13 @@ use trimtab_core::{
     json::{options, parse},
     limits,
     options::PatchType,
-    reason,
     report::{Level, Severity},
 };
 
 use super::{
     bindings::{env, events, objects, outbound, status, types, watches},
     memory::Budget,
+    wasi::Wasi,
 };
 
 type Reply<T> = Result<T, types::HostError>;
@@ -23,6 +23,7 @@ pub(super) struct Host {
     pub budget: Budget,
     /// The last line that was logged with the field `panic`, which explains the trap after it.
     pub panic: Option<String>,
+    pub wasi: Option<Box<Wasi>>,
 }
 
 impl From<HostError> for types::HostError {
@@ -211,14 +212,15 @@ impl env::Host for Host {
 }
 
 impl outbound::Host for Host {
-    fn send(
+    async fn send(
         &mut self,
-        _: String,
-        _: String,
-        _: Vec<(String, String)>,
-        _: Vec<u8>,
-        _: Option<String>,
+        method: String,
+        url: String,
+        headers: Vec<(String, String)>,
+        body: Vec<u8>,
+        given: Option<String>,
     ) -> Reply<outbound::Response> {
-        Err(HostError::new(403, reason::FORBIDDEN, "this engine lets no module call outside the cluster").into())
+        let reply = self.run.send_http(&method, url, headers, body, options(given.as_deref())?).await?;
+        Ok(outbound::Response { status: reply.status, headers: reply.headers, body: reply.body })
     }
 }

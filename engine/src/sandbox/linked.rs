@@ -21,7 +21,7 @@ use super::{
     bindings::{hooks, reconciler},
     guest::{Guest, Limits, Slot},
     host::Host,
-    runtime::Runtime,
+    runtime::{Runtime, WEBHOOK_SLOTS_EACH},
 };
 use crate::{ControllerSpec, Error};
 
@@ -36,6 +36,7 @@ pub(super) struct Linked {
     pub hooks: Option<hooks::GuestIndices>,
     /// The one instance that this module can have however busy the others are.
     pub own_slot: Arc<Semaphore>,
+    pub webhook_slots: Arc<Semaphore>,
     pub memory_in_use: Arc<AtomicUsize>,
 }
 
@@ -60,6 +61,7 @@ impl Module {
             reconciler,
             hooks,
             own_slot: Arc::new(Semaphore::new(1)),
+            webhook_slots: Arc::new(Semaphore::new(WEBHOOK_SLOTS_EACH)),
             memory_in_use: Arc::default(),
         })))
     }
@@ -106,15 +108,11 @@ impl Module {
             _ => return Err(Error::Failed("the engine was too busy to describe it".into())),
         };
         let manifest = Manifest::parse(&text).map_err(Error::invalid)?;
-        if !has_hooks
-            && manifest
-                .controllers
-                .iter()
-                .flat_map(|controller| &controller.watches)
-                .any(|watch| watch.enqueue == Enqueue::Map)
-        {
+        let mut watches = manifest.controllers.iter().flat_map(|controller| &controller.watches);
+        let maps = watches.any(|watch| watch.enqueue == Enqueue::Map);
+        if !has_hooks && (maps || manifest.conversion || !manifest.webhooks.is_empty()) {
             return Err(Error::invalid(
-                "bad manifest: a watch enqueues by `map`, but the module does not export trimtab:controller/hooks",
+                "bad manifest: it has a webhook, conversion or a watch that enqueues by `map`, but the module does not export trimtab:controller/hooks",
             ));
         }
         Ok(manifest)

@@ -6,15 +6,18 @@ mod compiler;
 mod config;
 mod cpu;
 mod guest;
+mod hooks;
 mod host;
 mod linked;
 mod memory;
 mod runtime;
+mod wasi;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub(crate) use config::check_config;
 pub(crate) use guest::Limits;
+pub(crate) use hooks::Hooks;
 pub use linked::Module;
 use runtime::Runtime;
 

@@ -16,8 +16,12 @@ use crate::folder::Folder;
 const RUN_SLOTS: u32 = 256;
 /// How many of those may be a module's second or later, so that the rest stay free for other modules.
 const EXTRA_SLOTS: u32 = 128;
-/// Instances for `describe` and hooks, which must not wait behind reconciles.
+/// Instances for `describe` and `map-event`, which must not wait behind reconciles.
 const HOOK_SLOTS: u32 = 32;
+/// Instances for webhooks, on which a reconcile may be waiting.
+const WEBHOOK_SLOTS: u32 = 64;
+/// How many of those one module may hold.
+pub(super) const WEBHOOK_SLOTS_EACH: usize = 8;
 const MEMORIES: u32 = 4;
 const TABLES: u32 = 8;
 const CORE_INSTANCES: u32 = 128;
@@ -35,6 +39,7 @@ pub(super) struct Runtime {
     pub run_slots: Arc<Semaphore>,
     pub extra_slots: Arc<Semaphore>,
     pub hook_slots: Arc<Semaphore>,
+    pub webhook_slots: Arc<Semaphore>,
     pub compilers: Semaphore,
     /// Bytes of `options.guest_memory` that runs hold.
     pub memory_in_use: Arc<AtomicUsize>,
@@ -57,7 +62,7 @@ impl Runtime {
                 "this program was started to compile a module; call Sandbox::serve_as_compiler first in main".into()
             );
         }
-        let slots = RUN_SLOTS + HOOK_SLOTS;
+        let slots = RUN_SLOTS + HOOK_SLOTS + WEBHOOK_SLOTS;
         let mut pool = PoolingAllocationConfig::new();
         pool.total_component_instances(slots).total_stacks(slots);
         pool.max_core_instances_per_component(CORE_INSTANCES).total_core_instances(slots * CORE_INSTANCES);
@@ -72,6 +77,7 @@ impl Runtime {
         let engine = wasmtime::Engine::new(code_config().allocation_strategy(pool)).map_err(cannot_start)?;
         let mut linker = Linker::new(&engine);
         GuestWithHooks::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host).map_err(cannot_start)?;
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker).map_err(cannot_start)?;
         let semaphore = |permits: u32| Arc::new(Semaphore::new(permits as usize));
         Ok(Self {
             code: Folder::open(&options.cache_dir.join("code"))?,
@@ -79,6 +85,7 @@ impl Runtime {
             run_slots: semaphore(RUN_SLOTS),
             extra_slots: semaphore(EXTRA_SLOTS),
             hook_slots: semaphore(HOOK_SLOTS),
+            webhook_slots: semaphore(WEBHOOK_SLOTS),
             compilers: Semaphore::new(COMPILERS),
             memory_in_use: Arc::default(),
             options,

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod install;
+pub(crate) mod project;
 mod session;
 mod uninstall;
 

@@ -281,6 +281,8 @@ impl Backend for Live {
                 Answer::Flag(Box::pin(self.controller.stop_watches(|other| other.is(&watch))).await > 0)
             }
             Call::ActiveWatches => Answer::Watches(self.controller.watches()),
+            Call::Send(request) => Answer::Response(Box::pin(self.plan.spec.egress.send(request)).await?),
+            Call::Rehearse(_) => return Err(HostError::bad_request("a live run rehearses nothing")),
             Call::Pause(duration) => {
                 tokio::time::sleep(duration).await;
                 Answer::Flag(true)

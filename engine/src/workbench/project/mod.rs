@@ -1,0 +1,1 @@
+//! An author's project: making one, building it, and getting the tools for that.

@@ -1,0 +1,1 @@
+//! The memory backend against the real server.

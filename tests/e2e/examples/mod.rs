@@ -1,0 +1,1 @@
+//! The examples that people would run.
