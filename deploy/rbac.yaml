@@ -28,7 +28,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
-  # For --metrics-secure.
+  # For the callers of `trimtab status` and `trimtab explain`, and for --metrics-secure.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -54,7 +54,7 @@ rules:
     resources: [serviceaccounts]
     verbs: [get, list, watch, impersonate]
   - apiGroups: [""]
-    resources: [configmaps]
+    resources: [configmaps, secrets]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -69,18 +69,23 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: trimtab-lease
+  name: trimtab-own
   namespace: trimtab-system
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  # The webhook certificate.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [trimtab-webhook]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: trimtab-lease
+  name: trimtab-own
   namespace: trimtab-system
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: trimtab-lease}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: trimtab-own}
 subjects:
   - {kind: ServiceAccount, name: trimtab, namespace: trimtab-system}

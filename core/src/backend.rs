@@ -52,6 +52,15 @@ pub enum Query {
     Refresh(ObjectRef),
 }
 
+impl Query {
+    pub fn kind(&self) -> &Kind {
+        match self {
+            Self::Namespaced(kind) | Self::List { kind, .. } | Self::Children { kind, .. } => kind,
+            Self::Get { target, .. } | Self::Child(target) | Self::Refresh(target) => &target.kind,
+        }
+    }
+}
+
 /// Which objects of a kind a list wants.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Filter {

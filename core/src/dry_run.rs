@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use async_trait::async_trait;
@@ -15,6 +15,7 @@ use crate::{
     names,
     options::PatchType,
     reason,
+    redact::{self, Secrets},
 };
 
 /// What would become of one object. At least one side is there.
@@ -30,16 +31,53 @@ pub struct Effect {
 pub struct DryRun {
     inner: Arc<dyn Backend>,
     overlay: Mutex<BTreeMap<(ObjectRef, Option<String>), Effect>>,
+    secrets: Mutex<Secrets>,
+    outage: OnceLock<HostError>,
 }
 
 impl DryRun {
     pub fn new(inner: Arc<dyn Backend>) -> Self {
-        Self { inner, overlay: Mutex::default() }
+        Self { inner, overlay: Mutex::default(), secrets: Mutex::default(), outage: OnceLock::new() }
     }
 
     /// Sorted by target. A write that changed nothing is among them.
     pub fn effects(&self) -> Vec<Effect> {
         self.overlay().values().filter(|effect| effect.before.is_some() || effect.after.is_some()).cloned().collect()
+    }
+
+    /// The first time that the server gave no answer. The run then says little about the reconciler.
+    pub fn outage(&self) -> Option<HostError> {
+        self.outage.get().cloned()
+    }
+
+    pub fn note_secrets(&self, kind: &Kind, objects: &[Object]) {
+        // The run fails at the same limit.
+        objects.iter().filter(|_| kind.is_secret()).try_for_each(|secret| self.secrets().saw(secret)).ok();
+    }
+
+    /// Hides Secret values in both sides of an effect, and keeps visible which of them differ.
+    pub fn mask(&self, effect: &Effect, before: &mut Value, after: &mut Value) {
+        if effect.target.kind.is_secret() || effect.subresource.as_deref() == Some("token") {
+            redact::hide_data(before, after);
+        }
+        [before, after].into_iter().for_each(|side| self.secrets().mask_tree(side));
+    }
+
+    fn secrets(&self) -> MutexGuard<'_, Secrets> {
+        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn noted(&self, kind: &Kind, answer: Result<Answer>) -> Result<Answer> {
+        match &answer {
+            Ok(Answer::Objects(objects)) => self.note_secrets(kind, objects),
+            Err(error) if matches!(error.code, 429 | 502..=504) => drop(self.outage.set(error.clone())),
+            _ => {}
+        }
+        answer
+    }
+
+    async fn ask(&self, query: &Query) -> Result<Answer> {
+        self.noted(query.kind(), self.inner.read(query.clone()).await)
     }
 
     fn overlay(&self) -> MutexGuard<'_, BTreeMap<(ObjectRef, Option<String>), Effect>> {
@@ -62,7 +100,7 @@ impl DryRun {
     }
 
     async fn rehearse(&self, write: &Write) -> Result<Option<Object>> {
-        match self.inner.call(Call::Rehearse(write.clone())).await {
+        match self.noted(&write.target.kind, self.inner.call(Call::Rehearse(write.clone())).await) {
             Err(error) if error.is(reason::NOT_FOUND) && self.makes_namespace_of(&write.target) => imagine(None, write),
             answer => Ok(answer?.objects().pop()),
         }
@@ -80,7 +118,7 @@ impl DryRun {
             // Without the right to read it, its change looks like a creation.
             _ => {
                 let query = Query::Get { target: target.clone(), live: true, subresource: subresource.clone() };
-                self.inner.read(query).await.ok().and_then(|answer| answer.objects().pop())
+                self.ask(&query).await.ok().and_then(|answer| answer.objects().pop())
             }
         };
         let after = self.rehearse(write).await?;
@@ -143,7 +181,7 @@ impl Backend for DryRun {
         {
             return Ok(Answer::one(effect.after));
         }
-        let answer = self.inner.read(query.clone()).await?;
+        let answer = self.ask(&query).await?;
         Ok(match &query {
             Query::List { kind, filter, .. } => self.overlaid(kind, answer.objects(), |object, was_found| {
                 filter.admits(object) && (was_found || filter.index.is_none())

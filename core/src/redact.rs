@@ -14,6 +14,33 @@ const SHORTEST_MASKED: usize = 6;
 /// takes more byte comparisons than this to search is masked as a whole.
 const SEARCH_BUDGET: usize = 4 << 20;
 
+/// Where a Secret or a TokenRequest holds what is secret, and whether that is in base64. kubectl keeps
+/// a copy of the whole object in its annotation.
+pub(crate) const SECRET_PARTS: [(&str, bool); 4] = [
+    ("/data", true),
+    ("/stringData", false),
+    ("/status/token", false),
+    ("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", false),
+];
+
+/// Replaces the values in two versions of a Secret, so that only which of them differ shows.
+pub(crate) fn hide_data(before: &mut Value, after: &mut Value) {
+    fn hide(part: &mut Value, other: Option<&Value>, side: &str) {
+        match part {
+            Value::Object(members) => {
+                members.iter_mut().for_each(|(key, value)| hide(value, other.and_then(|it| it.get(key)), side))
+            }
+            value if other.is_some_and(|other| other != value) => *value = format!("*** ({side})").into(),
+            value => *value = "***".into(),
+        }
+    }
+    let (old, new) = (before.clone(), after.clone());
+    for (path, _) in SECRET_PARTS {
+        before.pointer_mut(path).into_iter().for_each(|part| hide(part, new.pointer(path), "before"));
+        after.pointer_mut(path).into_iter().for_each(|part| hide(part, old.pointer(path), "after"));
+    }
+}
+
 /// The Secret values that one run has met, in plain and in base64 form.
 #[derive(Default)]
 pub(crate) struct Secrets {

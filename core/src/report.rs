@@ -15,8 +15,16 @@ pub struct Report {
     pub steps: Vec<Step>,
     pub emitted: Emitted,
     pub memo: Memo,
+    pub cost: Cost,
     /// Status fields that this run found the schema to lack.
     pub dropped_fields: Vec<Vec<String>>,
+}
+
+/// What the sandbox measured; nothing for a native reconciler.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    pub cpu_time: std::time::Duration,
+    pub memory_bytes: usize,
 }
 
 /// One read, write or skipped write.

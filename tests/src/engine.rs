@@ -53,7 +53,9 @@ impl Launch {
     pub async fn start(&self) -> EngineProcess {
         let log = NamedTempFile::new().unwrap();
         let mut command = Tethered::command(&self.program);
-        command.args(["run", "--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0"]).args(&self.flags);
+        command
+            .args(["run", "--metrics-addr=127.0.0.1:0", "--health-addr=127.0.0.1:0", "--debug-addr=127.0.0.1:0"])
+            .args(&self.flags);
         command.arg("--kubeconfig").arg(&self.kubeconfig).arg("--cache-dir").arg(&self.cache_dir);
         command.env("RUNTIME_NAMESPACE", &self.runtime_namespace).env("NO_PROXY", "127.0.0.1");
         command.stderr(File::create(log.path()).unwrap());
@@ -73,7 +75,7 @@ pub struct EngineProcess {
 }
 
 impl EngineProcess {
-    async fn address(&self, purpose: &str) -> String {
+    pub async fn address(&self, purpose: &str) -> String {
         crate::wait_for("the engine to listen", async || {
             let line = self.lines("listening").into_iter().find(|line| line["purpose"] == purpose);
             line.map(|line| line["address"].as_str().unwrap().to_owned()).ok_or_else(|| self.log())

@@ -52,6 +52,11 @@ pub async fn new_namespace(cluster: &TestEnv) -> Api {
     let api = Api::new(cluster.config(), &format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
     api.put("Namespace", &api.namespace, json!({})).await;
     let engine = json!([{"kind": "ServiceAccount", "name": "trimtab", "namespace": "trimtab-system"}]);
+    // Each test's engine counts this namespace as its own.
+    let own = api.within("trimtab-system").get("Role", "trimtab-own").await;
+    api.put("Role", "trimtab-own", json!({"rules": own["rules"]})).await;
+    api.put("RoleBinding", "trimtab-own", json!({"roleRef": role_ref("Role", "trimtab-own"), "subjects": engine}))
+        .await;
     api.put(
         "RoleBinding",
         "trimtab",

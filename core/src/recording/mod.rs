@@ -58,6 +58,17 @@ impl Recording {
             None => Err(foreign(&format!("its format is not {FORMAT}"))),
         }
     }
+
+    /// Every object that it tells of. A list has an empty name.
+    pub fn targets(&self) -> std::collections::BTreeSet<ObjectRef> {
+        let of = |Exchange { ask, reply }: &Exchange| match (ask, reply) {
+            (Ask::Read(Query::Children { kind, .. }), Reply::Objects(children)) => {
+                children.iter().map(|child| kind.at(child.0.key())).collect()
+            }
+            _ => Vec::from_iter(ask.target()),
+        };
+        self.exchanges.iter().flat_map(of).collect()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

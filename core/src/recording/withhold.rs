@@ -10,11 +10,8 @@ use super::{Ask, Recording, Reply};
 use crate::{
     HostError, Memo, Object, Result,
     backend::{Call, Verb},
-    redact::Secrets,
+    redact::{SECRET_PARTS, Secrets},
 };
-
-/// kubectl keeps a copy of the whole object there.
-const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 
 #[derive(Default)]
 struct StandIns {
@@ -53,9 +50,7 @@ impl StandIns {
                 self.replace(value, path.starts_with("/data"));
             }
         }
-        for (path, encoded) in
-            [("/data", true), ("/stringData", false), ("/status/token", false), (LAST_APPLIED, false)]
-        {
+        for (path, encoded) in SECRET_PARTS {
             body.pointer_mut(path).into_iter().for_each(|part| self.replace(part, encoded));
         }
     }

@@ -28,7 +28,7 @@ use crate::{
     reason,
     redact::{self, Secrets},
     reference::{check_name, check_namespace},
-    report::{Action, Emitted, Step},
+    report::{Action, Cost, Emitted, Step},
 };
 
 /// One reconcile of one object. Its reads subscribe the object to what was read, and its writes
@@ -64,6 +64,7 @@ struct State {
     random: Option<ChaCha20Rng>,
     steps: Vec<Step>,
     emitted: Emitted,
+    cost: Cost,
     memo: Vec<u64>,
     dropped_fields: Vec<Vec<String>>,
 }
@@ -122,6 +123,11 @@ impl Run {
         self.state().random.get_or_insert_with(|| ChaCha20Rng::from_seed(self.0.input.seed)).fill_bytes(bytes);
     }
 
+    pub fn charge(&self, cpu_time: std::time::Duration, memory_bytes: usize) {
+        let cost = &mut self.state().cost;
+        *cost = Cost { cpu_time: cost.cpu_time + cpu_time, memory_bytes: cost.memory_bytes.max(memory_bytes) };
+    }
+
     /// A second handle on the same run, for a sandbox that must own one.
     pub fn share(&self) -> Self {
         Self(self.0.clone())
@@ -153,6 +159,7 @@ impl Run {
         Report {
             outcome,
             subject: state.latest.clone(),
+            cost: state.cost,
             steps: std::mem::take(&mut state.steps),
             emitted: std::mem::take(&mut state.emitted),
             memo: Memo::new(std::mem::take(&mut state.memo)),
@@ -194,6 +201,7 @@ impl Run {
             random: None,
             steps: Vec::new(),
             emitted: Emitted::default(),
+            cost: Cost::default(),
             memo: Vec::new(),
             dropped_fields: Vec::new(),
         });

@@ -70,14 +70,14 @@ pub(crate) trait Sink: Send + Sync {
 pub(crate) struct Cache {
     informers: RwLock<HashMap<Kind, Vec<Arc<Informer>>>>,
     sources: HashMap<Kind, Arc<dyn Source>>,
-    pub discovery: Discovery,
+    pub discovery: Arc<Discovery>,
     metrics: Arc<Metrics>,
     relist_period: Duration,
 }
 
 impl Cache {
     pub fn new(sources: HashMap<Kind, Arc<dyn Source>>, metrics: Arc<Metrics>, relist_period: Duration) -> Arc<Self> {
-        let discovery = Discovery::default();
+        let discovery = Arc::new(Discovery::default());
         for (kind, source) in &sources {
             discovery.supply(Resource::new(
                 kind.clone(),

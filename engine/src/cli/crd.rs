@@ -6,6 +6,7 @@ use super::output::Format;
 use crate::supervisor::api::WasmController;
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  trimtab crd | kubectl apply -f -")]
 pub(super) struct Crd {
     /// The format to print in
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]

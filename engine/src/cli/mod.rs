@@ -1,14 +1,19 @@
 //! The command line: one file for each subcommand, which parses, calls and prints.
 
 mod build;
+mod completions;
 mod connection;
 mod crd;
 mod inspect;
 mod install;
+mod module;
 mod new;
 mod output;
+mod push;
 mod run;
+mod signals;
 mod uninstall;
+mod webhook_flags;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -45,6 +50,10 @@ enum Command {
     Uninstall(uninstall::Uninstall),
     /// Show a module's manifest, permissions and digest
     Inspect(inspect::Inspect),
+    /// Publish a module to an OCI registry
+    Push(push::Push),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 #[derive(Args)]
@@ -55,6 +64,10 @@ struct CacheDir {
 }
 
 impl CacheDir {
+    fn sandbox(&self) -> Result<crate::Sandbox> {
+        Ok(crate::Sandbox::new(crate::SandboxOptions::new(self.path()?))?)
+    }
+
     fn path(&self) -> Result<PathBuf> {
         self.cache_dir
             .clone()
@@ -74,6 +87,8 @@ pub fn main() -> ExitCode {
                 Command::New(command) => command.execute().await,
                 Command::Build(command) => command.execute().await,
                 Command::Run(command) => command.execute().await,
+                Command::Push(command) => command.execute().await,
+                Command::Completions(command) => command.execute(),
                 Command::Crd(command) => command.execute(),
                 Command::Install(command) => command.execute().await,
                 Command::Uninstall(command) => command.execute().await,

@@ -30,7 +30,7 @@ pub(super) fn say(text: &str) -> Result<()> {
     write(&format!("{}\n", printable(text)))
 }
 
-fn write(text: &str) -> Result<()> {
+pub(super) fn write(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -1,27 +1,32 @@
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{ArgAction, Args};
 use prometheus::Registry;
 use sha2::{Digest, Sha256};
-use tokio::signal::unix::{SignalKind, signal};
 use trimtab_core::{selector::Selector, text::hex};
 
-use super::{CacheDir, connection::Connection};
+use super::{CacheDir, connection::Connection, signals::shutdown_signal, webhook_flags::WebhookFlags};
 use crate::{
     Engine, EngineOptions, LeaderElection, Sandbox, SandboxOptions,
     controller::Scope,
     folder::Folder,
     module::{Archive, ModuleDirectory},
+    outside::AllowedHosts,
     sandbox::Limits,
-    server::{Certificate, Listener, MetricsSettings, serve_metrics, serve_probes},
-    supervisor::{Policy, Supervisor},
+    server::{Certificate, Listener, MetricsSettings, debug::serve_debug, serve_metrics, serve_probes},
+    supervisor::{DEV_LABEL, Equipment, Policy, Supervisor, webhooks::Webhooks},
     telemetry::{self, logs},
     units::{bytes, positive_duration},
     workbench::feature_gates,
 };
 
+const EXAMPLES: &str = "Examples:
+  trimtab run --log-encoding console
+  trimtab run --allowed-hosts registry.example.com --webhook-addr :9443 --enable-leader-election";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Run {
     #[command(flatten)]
     connection: Connection,
@@ -30,6 +35,9 @@ pub(super) struct Run {
     /// The folder that `file` sources are read from
     #[arg(long, value_name = "DIR")]
     module_dir: Option<PathBuf>,
+    /// The hosts that modules may come from and may call: host, host:port, *.domain or *, with commas between
+    #[arg(long, value_name = "HOSTS", default_value = "", hide_default_value = true)]
+    allowed_hosts: AllowedHosts,
     /// False serves only the WasmControllers in $RUNTIME_NAMESPACE
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true", action = ArgAction::Set)]
     watch_all_namespaces: bool,
@@ -51,6 +59,8 @@ pub(super) struct Run {
     ceilings: CeilingFlags,
     #[command(flatten)]
     election: ElectionFlags,
+    #[command(flatten)]
+    webhooks: WebhookFlags,
     #[command(flatten)]
     serving: ServingFlags,
 }
@@ -163,6 +173,9 @@ struct ServingFlags {
     /// Where to serve /healthz and /readyz; 0 is nowhere
     #[arg(long, value_name = "ADDRESS", default_value = ":9440")]
     health_addr: String,
+    /// Where to serve `trimtab status` and `trimtab explain`, over plain HTTP; 0 is nowhere
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9441")]
+    debug_addr: String,
     /// The form of log lines
     #[arg(long, value_name = "ENCODING", default_value = "json")]
     log_encoding: logs::Encoding,
@@ -185,7 +198,13 @@ impl Run {
             .unwrap_or_else(|| config.default_namespace.clone());
         let registry = telemetry::process_registry()?;
         let engine = Engine::new(config, self.engine_options(&home, &registry)?)?;
-        self.serving.serve(&engine, registry).await?;
+        let served = [self.watch_label_selector.to_string(), format!("!{DEV_LABEL}")].join(",");
+        let shard = Scope::new(
+            (!self.watch_all_namespaces).then(|| home.clone()),
+            served.trim_start_matches(',').parse().map_err(anyhow::Error::msg)?,
+        );
+        let webhooks = self.webhooks.serve(&engine, &home, &shard).await?;
+        self.serving.serve(&engine, registry, webhooks.clone()).await?;
 
         let (cache_dir, ceilings) = (self.cache.path()?, &self.ceilings);
         let sandbox = SandboxOptions {
@@ -198,9 +217,15 @@ impl Run {
         let archive = Archive(Folder::open(&cache_dir.join("modules")).map_err(anyhow::Error::msg)?);
         let directory =
             self.module_dir.as_deref().map(ModuleDirectory::open).transpose().map_err(anyhow::Error::msg)?;
-        let shard = Scope::new((!self.watch_all_namespaces).then_some(home), self.watch_label_selector.clone());
-        Supervisor::install(&engine, sandbox, archive, directory, self.policy(), &shard)?;
-
+        let equipment = Equipment {
+            sandbox,
+            archive,
+            directory,
+            policy: self.policy(),
+            hosts: self.allowed_hosts.clone(),
+            webhooks,
+        };
+        Supervisor::install(&engine, equipment, &shard)?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
         engine.run(shutdown).await?;
         tracing::info!("stopped");
@@ -271,7 +296,7 @@ impl ElectionFlags {
 }
 
 impl ServingFlags {
-    async fn serve(&self, engine: &Engine, registry: Registry) -> Result<()> {
+    async fn serve(&self, engine: &Engine, registry: Registry, webhooks: Option<Arc<Webhooks>>) -> Result<()> {
         ensure!(self.metrics_secure || self.metrics_cert_dir.is_none(), "--metrics-cert-dir needs --metrics-secure");
         if let Some(listener) = Listener::bind("metrics", &self.metrics_addr).await.map_err(anyhow::Error::msg)? {
             let certificate = self
@@ -282,27 +307,11 @@ impl ServingFlags {
             serve_metrics(engine, listener, MetricsSettings { registry, certificate, profiles: self.enable_pprof });
         }
         if let Some(listener) = Listener::bind("health", &self.health_addr).await.map_err(anyhow::Error::msg)? {
-            serve_probes(engine, listener);
+            serve_probes(engine, listener, webhooks);
+        }
+        if let Some(listener) = Listener::bind("debug", &self.debug_addr).await.map_err(anyhow::Error::msg)? {
+            serve_debug(engine, listener);
         }
         Ok(())
     }
-}
-
-/// Returns at the first SIGTERM or SIGINT. A second one ends the process at once.
-fn shutdown_signal() -> Result<impl Future<Output = ()>> {
-    let mut signals = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (first, heard) = tokio::sync::oneshot::channel();
-    tokio::spawn(async move {
-        let mut first = Some(first);
-        loop {
-            tokio::select! {
-                _ = signals.0.recv() => {}
-                _ = signals.1.recv() => {}
-            }
-            let Some(first) = first.take() else { std::process::exit(1) };
-            tracing::info!("stopping; a second signal stops at once");
-            first.send(()).ok();
-        }
-    });
-    Ok(async { drop(heard.await) })
 }

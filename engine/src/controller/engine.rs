@@ -133,7 +133,7 @@ impl Engine {
 
     /// Wakes an object, for an event from outside the cluster.
     pub fn enqueue(&self, name: &str, key: &Key) -> Result<(), Error> {
-        self.controller(name)?.queue.add(key, Priority::Change);
+        self.controller(name)?.wake(key, Priority::Change, None, super::Cause::Requested);
         Ok(())
     }
 

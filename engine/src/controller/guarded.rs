@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use trimtab_core::{HostError, Object, ObjectRef, Outcome, Reconciler, Result, Run};
 
-use super::plan::Plan;
+use super::ControllerSpec;
 use crate::units::show_duration;
 
 /// The reason of a run that panicked or trapped.
@@ -14,12 +14,12 @@ pub(crate) const PANIC: &str = "Panic";
 /// The reason of a run that ran out of time.
 pub(crate) const TIMEOUT: &str = "TimeLimit";
 
-pub(super) struct Guarded<'a>(pub &'a Plan);
+pub(crate) struct Guarded<'a>(pub &'a ControllerSpec);
 
 impl Guarded<'_> {
     async fn guard<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let caught = AssertUnwindSafe(call).catch_unwind();
-        let ended = match self.0.spec.timeout {
+        let ended = match self.0.timeout {
             None => caught.await,
             Some(limit) => tokio::time::timeout(limit, caught).await.map_err(|_| {
                 HostError::new(
@@ -42,15 +42,15 @@ impl Guarded<'_> {
 #[async_trait]
 impl Reconciler for Guarded<'_> {
     async fn reconcile(&self, run: &Run) -> Result<Outcome> {
-        self.guard(self.0.spec.reconciler.reconcile(run)).await
+        self.guard(self.0.reconciler.reconcile(run)).await
     }
 
     async fn finalize(&self, run: &Run) -> Result<Outcome> {
-        self.guard(self.0.spec.reconciler.finalize(run)).await
+        self.guard(self.0.reconciler.finalize(run)).await
     }
 
     async fn gone(&self, run: &Run) -> Result<Outcome> {
-        self.guard(self.0.spec.reconciler.gone(run)).await
+        self.guard(self.0.reconciler.gone(run)).await
     }
 
     async fn map_event(
@@ -60,6 +60,6 @@ impl Reconciler for Guarded<'_> {
         before: Option<&Object>,
         after: Option<&Object>,
     ) -> Result<Vec<ObjectRef>> {
-        self.guard(self.0.spec.reconciler.map_event(run, watch, before, after)).await
+        self.guard(self.0.reconciler.map_event(run, watch, before, after)).await
     }
 }

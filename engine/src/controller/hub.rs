@@ -39,6 +39,7 @@ pub(crate) struct Hub {
     /// What ends [`super::Engine::run`] early.
     pub(super) failure: watch::Sender<Option<Error>>,
     pub(super) notifications: broadcast::Sender<Notification>,
+    pub(super) runs: broadcast::Sender<(String, Arc<super::Entry>)>,
     pub(super) indexes: RwLock<HashMap<(Kind, String), Index>>,
     pub(super) closed: CancellationToken,
     events_endpoint: Option<(reqwest::Client, reqwest::Url)>,
@@ -69,6 +70,7 @@ impl Hub {
             phase: watch::Sender::new(Phase::Created),
             failure: watch::Sender::new(None),
             notifications: broadcast::Sender::new(NOTIFICATION_BACKLOG),
+            runs: broadcast::Sender::new(NOTIFICATION_BACKLOG),
             indexes: RwLock::default(),
             closed: CancellationToken::new(),
             config,

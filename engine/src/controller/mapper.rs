@@ -5,7 +5,13 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use trimtab_core::{Key, Kind, Object, Outcome, Reconciler, Run, manifest::Watch};
 
-use super::{guarded::Guarded, live::Live, running::Controller, worker::new_input};
+use super::{
+    guarded::Guarded,
+    journal::{Cause, Role},
+    live::Live,
+    running::Controller,
+    worker::new_input,
+};
 use crate::{
     cache::Change,
     queue::{Priority, Queue, Retries},
@@ -69,14 +75,20 @@ impl Controller {
         let run = Run::read_only(Live::new(self, &plan, None), plan.setup.clone(), input);
         let mapped = async {
             change.versions().try_for_each(|object| run.note_seen(kind, object))?;
-            Guarded(&plan).map_event(&run, watch, change.before.as_ref(), change.after.as_ref()).await
+            Guarded(&plan.spec).map_event(&run, watch, change.before.as_ref(), change.after.as_ref()).await
         };
         let failure = match mapped.await {
             Ok(targets) => {
                 self.mapper.retries.forget(source);
                 for target in targets.iter().filter(|target| target.kind.same_objects(&plan.kind)) {
                     let namespace = target.namespace.as_deref().or(key.namespace());
-                    self.wake_existing(&plan, &Key::new(namespace, &target.name), Priority::Change, None);
+                    self.wake_existing(
+                        &plan,
+                        &Key::new(namespace, &target.name),
+                        Priority::Change,
+                        None,
+                        &Cause::of(Role::Watched, &source.1, &change),
+                    );
                 }
                 None
             }

@@ -2,11 +2,14 @@
 //! of WebAssembly.
 
 mod client;
+mod direct;
 mod engine;
 mod error;
 mod fight;
 mod guarded;
 mod hub;
+mod insight;
+mod journal;
 mod lifecycle;
 mod live;
 mod mapper;
@@ -14,6 +17,7 @@ mod notification;
 mod options;
 mod output;
 mod plan;
+mod preview;
 mod running;
 mod spec;
 mod tap;
@@ -24,14 +28,20 @@ mod watches;
 mod worker;
 
 pub use client::CachedClient;
+pub(crate) use direct::Direct;
 pub use engine::Engine;
 pub use error::Error;
 pub(crate) use fight::GATE as FIGHT_GATE;
+pub(crate) use guarded::Guarded;
 pub(crate) use guarded::{PANIC, TIMEOUT};
 pub(crate) use hub::Hub;
+pub(crate) use insight::{Figures, Insight, Wait};
+pub(crate) use journal::{Cause, Ending, Entry};
 pub use lifecycle::{Stage, StopSignal};
 pub use notification::Notification;
 pub use options::EngineOptions;
+pub(crate) use preview::{Change, Consequence, Forecast, Tally, preview};
 pub(crate) use running::Health;
 pub use spec::{ControllerSpec, ObjectEvent};
 pub(crate) use watch_set::Scope;
+pub(crate) use worker::new_input;

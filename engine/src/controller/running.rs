@@ -17,6 +17,7 @@ use trimtab_core::{Key, Object, manifest::Watch};
 use super::{
     Error, Hub, Notification,
     hub::Phase,
+    journal::{Cause, Journal},
     mapper::Mapper,
     plan::Plan,
     tap::{Listener, Role},
@@ -66,7 +67,8 @@ pub(super) struct Controller {
     pub mapper: Mapper,
     pub states: Mutex<HashMap<Key, ObjectState>>,
     /// For each running key, the versions that have asked to wake it meanwhile.
-    pub in_flight: Mutex<HashMap<Key, Vec<u64>>>,
+    pub in_flight: Mutex<HashMap<Key, Vec<(u64, Cause)>>>,
+    pub journal: Mutex<Journal>,
     /// The last versions of objects that left the cache with our finalizer on.
     pub departed: Mutex<HashMap<Key, Vec<Object>>>,
     /// Objects on which a write of ours may have landed unseen. A later run may have judged them by
@@ -107,6 +109,7 @@ impl Controller {
             mapper: Mapper::default(),
             states: Mutex::default(),
             in_flight: Mutex::default(),
+            journal: Mutex::default(),
             departed: Mutex::default(),
             unconfirmed: Mutex::default(),
             subscriptions: AtomicUsize::new(0),
@@ -138,6 +141,7 @@ impl Controller {
     /// Runs under way keep the plan that they began with.
     pub fn replace_plan(&self, plan: Arc<Plan>) {
         self.metrics.max_workers.set(plan.spec.workers as i64);
+        self.metrics.peak_memory.set(0);
         *self.plan.write() = plan.clone();
         self.taps.set_identity(&plan.identity);
         self.capacity.send_replace(());
@@ -155,6 +159,7 @@ impl Controller {
             std::mem::take(&mut *states)
         };
         self.taps.lose(|_| true);
+        self.journal.lock().recorders.clear();
         states.iter().for_each(|(key, state)| state.forget_series(self, key));
         self.hub.metrics.forget_controller(&self.name);
         self.hub.metrics.controllers_stopped.with_label_values(&[&self.name]).inc();
@@ -184,7 +189,7 @@ impl Controller {
         }
     }
 
-    fn may_work(&self) -> bool {
+    pub fn may_work(&self) -> bool {
         let plan = self.plan();
         let turn = *self.hub.phase.borrow() == Phase::Serving
             && (!plan.spec.needs_leadership || *self.hub.leadership.elected.borrow());

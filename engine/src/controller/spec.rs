@@ -39,6 +39,8 @@ pub struct ControllerSpec {
     pub(crate) user: Option<String>,
     pub(crate) scope: Scope,
     pub(crate) egress: Egress,
+    /// Of the module that it is from, if any.
+    pub(crate) digest: String,
     pub(crate) workers: usize,
     pub(crate) resync: Duration,
     pub(crate) cache_sync_timeout: Duration,
@@ -80,6 +82,7 @@ impl ControllerSpec {
             user: None,
             scope: Scope::default(),
             egress: Egress::default(),
+            digest: String::new(),
             workers: 8,
             resync: Duration::from_secs(10 * 3600),
             cache_sync_timeout: Duration::from_secs(120),

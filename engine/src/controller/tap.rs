@@ -75,9 +75,9 @@ impl Role {
 /// Whoever a watch set works for.
 pub(super) trait Listener: Send + Sync {
     /// A change reached one of its roles.
-    fn observed(&self, role: &Role, change: &Change, priority: Priority);
+    fn observed(&self, kind: &Kind, role: &Role, change: &Change, priority: Priority);
     /// Something that `reader` read has changed, or can now be read.
-    fn wake_reader(&self, reader: &Key, change: Option<&Change>);
+    fn wake_reader(&self, reader: &Key, change: Option<(&Kind, &Change)>);
     fn cache_failed(&self, kind: &Kind, error: &HostError);
     /// A tap was synced or lost.
     fn taps_changed(&self, lost_role: bool);
@@ -216,7 +216,7 @@ impl Tap {
         };
         let objects: Vec<Object> = informer.store().within(None).cloned().collect();
         for object in objects {
-            listener.observed(role, &Change { before: None, after: Some(object) }, Priority::Background);
+            listener.observed(self.kind(), role, &Change { before: None, after: Some(object) }, Priority::Background);
         }
     }
 
@@ -244,13 +244,13 @@ impl Sink for Tap {
     fn changed(&self, change: &Change) {
         let Some(listener) = self.listener() else { return };
         if self.shape == Shape::Children {
-            listener.observed(&Role::Children, change, Priority::Change);
+            listener.observed(self.kind(), &Role::Children, change, Priority::Change);
         }
         for role in self.roles.read_recursive().iter().filter(|role| **role != Role::Children) {
-            listener.observed(role, change, Priority::Change);
+            listener.observed(self.kind(), role, change, Priority::Change);
         }
         let woken = self.readers.lock().subscriptions.woken_by(change);
-        woken.iter().for_each(|reader| listener.wake_reader(reader, Some(change)));
+        woken.iter().for_each(|reader| listener.wake_reader(reader, Some((self.kind(), change))));
     }
 
     fn failed(&self, error: &HostError) {

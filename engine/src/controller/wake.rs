@@ -15,6 +15,7 @@ use trimtab_core::{
 
 use super::{
     Notification, ObjectEvent,
+    journal::{self, Cause},
     plan::Plan,
     running::Controller,
     tap::{Listener, Role},
@@ -44,11 +45,14 @@ fn mark(change: &Change) -> Option<u64> {
 
 impl Controller {
     /// A wake for a running key waits for the run's end, when it is known whether the run caused it.
-    pub fn wake(&self, key: &Key, priority: Priority, mark: Option<u64>) {
+    pub fn wake(&self, key: &Key, priority: Priority, mark: Option<u64>, cause: Cause) {
         if let Some(mark) = mark
             && let Some(marks) = self.in_flight.lock().get_mut(key).filter(|marks| marks.len() < 100_000)
         {
-            return marks.push(mark);
+            return marks.push((mark, cause));
+        }
+        if priority == Priority::Change {
+            self.journal.lock().causes.entry(key.clone()).or_insert(cause);
         }
         self.queue.add(key, priority);
     }
@@ -90,18 +94,26 @@ impl Controller {
             || unconfirmed
             || (matters && passes_filter(plan, None, change.before.as_ref(), change.after.as_ref()))
         {
-            self.wake(object.key(), priority, change.after.as_ref().map(version_mark));
+            self.wake(
+                object.key(),
+                priority,
+                change.after.as_ref().map(version_mark),
+                Cause::of(journal::Role::Object, &plan.kind, change),
+            );
         }
     }
 
-    fn child_changed(&self, plan: &Plan, change: &Change) {
+    fn child_changed(&self, plan: &Plan, kind: &Kind, change: &Change) {
         let parent = |child: &Object| {
             let ours = child.label(names::CONTROLLER_LABEL).as_ref() == Some(&plan.setup.names.label);
             ours.then(|| child.annotation(names::PARENT_ANNOTATION)).flatten()
         };
         let mut parents: Vec<String> = change.versions().filter_map(parent).collect();
         parents.dedup();
-        parents.iter().for_each(|parent| self.wake_existing(plan, &Key::parse(parent), Priority::Change, mark(change)));
+        let cause = Cause::of(journal::Role::Child, kind, change);
+        parents
+            .iter()
+            .for_each(|parent| self.wake_existing(plan, &Key::parse(parent), Priority::Change, mark(change), &cause));
     }
 
     fn watched_changed(&self, plan: &Plan, watch: &Watch, change: &Change, priority: Priority) {
@@ -122,14 +134,15 @@ impl Controller {
         };
         keys.sort();
         keys.dedup();
-        keys.iter().for_each(|key| self.wake_existing(plan, key, priority, mark(change)));
+        let cause = Cause::of(journal::Role::Watched, &watch.kind(), change);
+        keys.iter().for_each(|key| self.wake_existing(plan, key, priority, mark(change), &cause));
     }
 
     /// The namespace is dropped if the controller's kind has none.
-    pub fn wake_existing(&self, plan: &Plan, key: &Key, priority: Priority, mark: Option<u64>) {
+    pub fn wake_existing(&self, plan: &Plan, key: &Key, priority: Priority, mark: Option<u64>, cause: &Cause) {
         let found = |key: &Key| self.subject(plan, key).ok().flatten();
         if let Some(object) = found(key).or_else(|| found(&Key::new(None, key.name()))) {
-            self.wake(object.key(), priority, mark);
+            self.wake(object.key(), priority, mark, cause.clone());
         }
     }
 
@@ -178,17 +191,18 @@ fn subject_update_matters(plan: &Plan, before: &Object, after: &Object) -> bool 
 }
 
 impl Listener for Controller {
-    fn observed(&self, role: &Role, change: &Change, priority: Priority) {
+    fn observed(&self, kind: &Kind, role: &Role, change: &Change, priority: Priority) {
         let plan = self.plan();
         match role {
             Role::Subject => self.subject_changed(&plan, change, priority),
-            Role::Children => self.child_changed(&plan, change),
+            Role::Children => self.child_changed(&plan, kind, change),
             Role::Watch(watch) => self.watched_changed(&plan, watch, change, priority),
         }
     }
 
-    fn wake_reader(&self, reader: &Key, change: Option<&Change>) {
-        self.wake(reader, Priority::Change, change.and_then(mark));
+    fn wake_reader(&self, reader: &Key, change: Option<(&Kind, &Change)>) {
+        let cause = change.map_or(Cause::Unblocked, |(kind, change)| Cause::of(journal::Role::Read, kind, change));
+        self.wake(reader, Priority::Change, change.and_then(|(_, change)| mark(change)), cause);
     }
 
     fn cache_failed(&self, kind: &Kind, error: &HostError) {

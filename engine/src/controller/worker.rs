@@ -8,9 +8,10 @@ use std::{
 
 use tokio::time::Instant;
 use trimtab_core::{
-    HostError, Input, Key, Kind, Memo, Object, Outcome, Reconciler, Report, Run, Verdict,
+    Backend, HostError, Input, Key, Kind, Memo, Object, Outcome, Reconciler, Report, Run, Verdict,
     limits::MAX_REQUEUE,
     manifest::Predicate,
+    recording::Record,
     report::{Event, Severity},
 };
 
@@ -18,7 +19,9 @@ use super::{
     Notification,
     fight::{self, Repairs},
     guarded::Guarded,
+    journal::Cause,
     live::{Hold, Live, Trace},
+    output::Turn,
     plan::Plan,
     running::{Controller, DroppedFields},
     wake::{concerns, hash},
@@ -35,7 +38,8 @@ pub(super) struct ObjectState {
     /// A hash of the UID, so that a namesake inherits nothing.
     incarnation: u64,
     memo: Memo,
-    holds: Box<[Hold]>,
+    pub holds: Box<[Hold]>,
+    verdict: Option<Verdict>,
     repairs: Repairs,
     timing: Option<Box<Timing>>,
     /// The kind under which it has `gotk_*` series.
@@ -64,14 +68,14 @@ struct Flight<'a> {
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
         let marks = self.controller.in_flight.lock().remove(self.key).unwrap_or_default();
-        if marks.iter().any(|mark| !self.own_versions.contains(mark)) {
-            self.controller.queue.add(self.key, Priority::Change);
+        if let Some((_, cause)) = marks.into_iter().find(|(mark, _)| !self.own_versions.contains(mark)) {
+            self.controller.wake(self.key, Priority::Change, None, cause);
         }
     }
 }
 
 /// A run's input, with a fresh clock reading, seed and id.
-pub(super) fn new_input(subject: Object) -> Input {
+pub(crate) fn new_input(subject: Object) -> Input {
     let mut seed = [0; 32];
     crate::fill_random(&mut seed);
     let mut input = Input::new(subject, jiff::Timestamp::now().as_millisecond().unsigned_abs(), seed);
@@ -108,7 +112,11 @@ impl Controller {
         }
         let (id, was_throttled) = (input.reconcile_id.clone(), input.throttled.is_some());
         let live = Live::new(self, plan, Some(&key));
-        let mut report = trimtab_core::execute(&Guarded(plan), live.clone(), plan.setup.clone(), input).await;
+        let (attempt, began_ms) = (input.attempt, input.now_ms);
+        let (cause, recorders) = self.journal.lock().begin(&key);
+        let record = (!recorders.is_empty()).then(|| Arc::new(Record::new(live.clone(), &input)));
+        let backend = record.clone().map_or(live.clone() as Arc<dyn Backend>, |record| record);
+        let mut report = trimtab_core::execute(&Guarded(&plan.spec), backend, plan.setup.clone(), input).await;
         let mut trace = live.close();
 
         self.learn_dropped_fields(plan, &mut report);
@@ -120,7 +128,16 @@ impl Controller {
             self.queue.add_after(&key, priority, if was_throttled { fight::TRUCE } else { fight::PAUSE });
             report.emitted.events.extend((!was_throttled).then(|| warning(plan, &report.subject, "Fight", &complaint)));
         }
-        self.count(&report.outcome, began.elapsed());
+        let unprompted = match (by_timer, attempt) {
+            (false, _) => Cause::Sweep,
+            (true, 1) => Cause::Timer,
+            (true, _) => Cause::Retry,
+        };
+        let turn = Turn { id: &id, cause: cause.unwrap_or(unprompted), attempt, began_ms, took: began.elapsed(), next };
+        self.account(plan, &mut report, turn);
+        if let Some(recording) = record.map(|record| record.finish(&plan.setup, &report.outcome)) {
+            recorders.into_iter().for_each(|recorder| drop(recorder.send(recording.clone())));
+        }
         self.publish(plan, &key, &id, Some(&report.outcome), report.emitted);
         trace.own_versions
     }
@@ -181,6 +198,7 @@ impl Controller {
         };
         state.timing = (pause.is_some() || next.is_some()).then(|| Box::new(timing));
         state.memo = std::mem::take(&mut report.memo);
+        self.recount(state.verdict.replace(report.outcome.verdict), state.verdict);
 
         let finalized = report.subject.is_deleting() && !report.subject.has_finalizer(&plan.setup.names.finalizer);
         if plan.spec.object_metrics && !finalized {
@@ -203,6 +221,7 @@ impl Controller {
     fn forget(&self, key: &Key) {
         self.retries.forget(key);
         self.queue.cancel_delay(key);
+        self.journal.lock().forget(key);
         self.release(key);
     }
 
@@ -214,6 +233,7 @@ impl Controller {
         }
         self.metrics.tracked_objects.set(states.len() as i64);
         drop(states);
+        self.recount(state.verdict, None);
         self.subscriptions.fetch_sub(state.holds.len(), Ordering::Relaxed);
         state.holds.iter().for_each(|hold| hold.release(self, key));
         state.forget_series(self, key);
@@ -224,6 +244,7 @@ impl Controller {
         if !plan.spec.reports_gone {
             return self.forget(key);
         }
+        self.journal.lock().forget(key);
         if self.states.lock().contains_key(key) {
             self.forget(key);
         }
@@ -231,8 +252,10 @@ impl Controller {
         let input = new_input(Object::placeholder(key));
         let id = input.reconcile_id.clone();
         let run = Run::read_only(live.clone(), plan.setup.clone(), input);
-        let outcome =
-            Guarded(plan).gone(&run).await.unwrap_or_else(|error| Outcome::failed(error.message).reason(error.reason));
+        let outcome = Guarded(&plan.spec)
+            .gone(&run)
+            .await
+            .unwrap_or_else(|error| Outcome::failed(error.message).reason(error.reason));
         self.schedule(plan, key, &outcome, &live.close(), Priority::Change);
         let report = run.into_report(outcome);
         self.publish(plan, key, &id, Some(&report.outcome), report.emitted);
@@ -263,7 +286,7 @@ impl Controller {
             None if !last.is_deleting() => Input { vanished: true, ..new_input(last.clone()) },
             _ => return Ok(()),
         };
-        match trimtab_core::execute(&Guarded(plan), live.clone(), plan.setup.clone(), input).await.outcome {
+        match trimtab_core::execute(&Guarded(&plan.spec), live.clone(), plan.setup.clone(), input).await.outcome {
             outcome if outcome.verdict == Verdict::Done => Ok(()),
             outcome => Err(HostError::unavailable(outcome.message)),
         }

@@ -1,6 +1,12 @@
 //! A module's bytes, and where they come from.
 
+mod artifact;
 mod directory;
+mod login;
+mod reference;
+mod registry;
+mod remote;
+mod signature;
 
 use std::{
     fs::File,
@@ -14,6 +20,14 @@ use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use trimtab_core::{Object, text::hex};
+pub(crate) use {
+    artifact::Artifact,
+    login::Login,
+    reference::Reference,
+    registry::Registry,
+    remote::{Failure, download},
+    signature::PublicKeys,
+};
 
 use crate::{folder::Folder, sandbox::MAX_MODULE_BYTES, units::show_bytes};
 
@@ -36,7 +50,7 @@ impl Wasm {
                 _ => format!("its gzip data is cut short or damaged ({error})"),
             })?;
         }
-        Ok(Self { digest: format!("sha256:{}", hex(&Sha256::digest(&bytes))), bytes })
+        Ok(Self { digest: digest_of(&bytes), bytes })
     }
 
     pub fn from_file(path: &Path) -> Result<Self, String> {
@@ -70,6 +84,10 @@ impl Wasm {
         }
     }
 
+    pub fn is_component(&self) -> bool {
+        self.bytes.get(6) == Some(&1)
+    }
+
     pub fn hex(&self) -> &str {
         bare(&self.digest)
     }
@@ -91,6 +109,10 @@ impl Wasm {
         encoder.write_all(&self.bytes)?;
         encoder.finish()
     }
+}
+
+pub(crate) fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex(&Sha256::digest(bytes)))
 }
 
 fn bare(digest: &str) -> &str {
@@ -123,7 +145,8 @@ impl Archive {
     }
 
     pub fn find(&self, namespace: &str, digest: &str) -> Option<Wasm> {
-        Wasm::read(self.0.file(&Self::name(namespace, digest)).ok()?).ok().filter(|wasm| wasm.digest == digest)
+        let digest = format!("sha256:{}", bare(digest.trim()).to_lowercase());
+        Wasm::read(self.0.file(&Self::name(namespace, &digest)).ok()?).ok().filter(|wasm| wasm.digest == digest)
     }
 
     fn name(namespace: &str, digest: &str) -> String {

@@ -83,7 +83,7 @@ impl Scheduler {
         Ok(Self { running, ticker: ticker.thread().clone(), slow_lane: OnceLock::new() })
     }
 
-    /// `heavy` remembers whether the module's last run belonged in the slow lane, so that its next
+    /// Also returns the time used. `heavy` remembers whether the module's last run belonged in the slow lane, so that its next
     /// can start there.
     pub async fn run<T: Send + 'static>(
         &self,
@@ -91,7 +91,7 @@ impl Scheduler {
         allowance: Duration,
         limit: Duration,
         heavy: &Arc<AtomicBool>,
-    ) -> Result<T, OutOfTime> {
+    ) -> (Result<T, OutOfTime>, Duration) {
         let ticking = Ticking::begin(self);
         let work = Box::pin(async move {
             let _ticking = ticking;
@@ -101,7 +101,7 @@ impl Scheduler {
         if !heavy.load(Ordering::Relaxed) {
             if let Some(result) = meter.run_until(None, |meter| meter.used > meter.allowed.min(limit)).await {
                 heavy.fetch_or(meter.used > meter.allowed, Ordering::Relaxed);
-                return Ok(result);
+                return (Ok(result), meter.used);
             }
             heavy.store(true, Ordering::Relaxed);
         }
@@ -111,11 +111,11 @@ impl Scheduler {
         let rest = lane.spawn(async move {
             let result = meter.run_until(Some(&home), |meter| meter.used > limit).await;
             heavy.store(result.is_none() || meter.used > meter.allowed, Ordering::Relaxed);
-            result
+            (result.ok_or(OutOfTime), meter.used)
         });
         match AbortOnDropHandle::new(rest).await {
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            ended => ended.ok().flatten().ok_or(OutOfTime),
+            ended => ended.unwrap_or((Err(OutOfTime), limit)),
         }
     }
 }

@@ -92,7 +92,7 @@ impl Guest {
         + 'static,
     ) -> Result<T> {
         let permits = self.occupy(slot).await;
-        let (module, run, memory) = (self.module.clone(), run.share(), self.limits.memory);
+        let (module, hosted, memory) = (self.module.clone(), run.share(), self.limits.memory);
         let work = Box::pin(async move {
             let _permits = permits;
             let (runtime, shared) = (&module.runtime, module.runtime.options.guest_memory);
@@ -100,7 +100,7 @@ impl Guest {
                 memory,
                 [(module.memory_in_use.clone(), (shared / 2).max(memory)), (runtime.memory_in_use.clone(), shared)],
             );
-            let mut store = Store::new(&runtime.engine, Host { run, budget, panic: None, wasi: None });
+            let mut store = Store::new(&runtime.engine, Host { run: hosted, budget, panic: None, wasi: None });
             store.limiter(|host| &mut host.budget);
             store.set_hostcall_fuel(CALL_BYTES);
             store.set_epoch_deadline(1);
@@ -111,20 +111,21 @@ impl Guest {
                 Err(error) => Err(error),
             };
             let host = store.data_mut();
+            host.run.charge(Duration::ZERO, host.budget.used());
             let last_words = host.wasi.take().map(|wasi| wasi.finish(&host.run)).filter(|words| !words.is_empty());
             called.map_err(|error| explain(&error, host.panic.take().or(last_words)))
         });
         let allowance = if slot == Slot::Webhook { cpu::WEBHOOK_ALLOWANCE } else { cpu::ALLOWANCE };
-        self.module.runtime.scheduler.run(work, allowance, self.limits.cpu_time, &self.heavy).await.unwrap_or_else(
-            |OutOfTime| {
-                let limit = show_duration(self.limits.cpu_time);
-                Err(HostError::new(
-                    504,
-                    TIMEOUT,
-                    format!("the run used more than its {limit} of CPU time (spec.limits.cpuTime)"),
-                ))
-            },
-        )
+        let (ended, used) = self.module.runtime.scheduler.run(work, allowance, self.limits.cpu_time, &self.heavy).await;
+        run.charge(used, 0);
+        ended.unwrap_or_else(|OutOfTime| {
+            let limit = show_duration(self.limits.cpu_time);
+            Err(HostError::new(
+                504,
+                TIMEOUT,
+                format!("the run used more than its {limit} of CPU time (spec.limits.cpuTime)"),
+            ))
+        })
     }
 
     async fn run_export(&self, run: &Run, context: Value, finalizing: bool) -> Result<Outcome> {

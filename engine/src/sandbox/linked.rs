@@ -76,6 +76,13 @@ impl Module {
         Ok(self.specs(&owner, &manifest, &config, limits))
     }
 
+    /// The names of its imports, and of its exports.
+    pub(crate) fn interfaces(&self) -> [Vec<String>; 2] {
+        let (about, engine) = (self.0.template.component().component_type(), &self.0.runtime.engine);
+        let imports = about.imports(engine).map(|(name, _)| name.into()).collect();
+        [imports, about.exports(engine).map(|(name, _)| name.into()).collect()]
+    }
+
     pub(crate) async fn describe(
         &self,
         owner: &Key,

@@ -34,6 +34,10 @@ impl Budget {
         Self { limit, used: 0, pools, drawn: [0; 2] }
     }
 
+    pub fn used(&self) -> usize {
+        self.used.min(self.limit)
+    }
+
     fn grow(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.used = self.used.saturating_add(bytes);
         if self.used > self.limit {

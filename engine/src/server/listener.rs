@@ -12,11 +12,15 @@ use tokio_util::either::Either;
 use warp::{filters::BoxedFilter, reply::Response};
 
 use super::Certificate;
-use crate::{Engine, Stage};
+use crate::{Engine, Stage, StopSignal};
 
-const MAX_CONNECTIONS: usize = 256;
-/// For a TLS handshake, and for each request's headers.
-const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_CONNECTIONS: usize = 1024;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+/// For each request's headers. The API server reuses a connection for 90 s, and does not send a
+/// request again if we close the connection under it.
+const IDLE_PATIENCE: Duration = Duration::from_secs(100);
+/// How long requests under way get when the engine stops.
+const DRAIN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Listener {
     purpose: &'static str,
@@ -37,18 +41,32 @@ impl Listener {
         Ok(Some(Self { purpose, socket }))
     }
 
+    pub fn address(&self) -> std::io::Result<std::net::SocketAddr> {
+        self.socket.local_addr()
+    }
+
     pub(super) fn serve(self, engine: &Engine, routes: BoxedFilter<(Response,)>, certificate: Option<Certificate>) {
         engine.add_task(Stage::Server, move |stop| async move {
-            tracing::info!(purpose = self.purpose, address = %self.socket.local_addr()?, "listening");
+            tracing::info!(purpose = self.purpose, address = %self.address()?, "listening");
+            let mut connections = JoinSet::new();
             tokio::select! {
-                () = stop.stopped() => Ok(()),
-                () = self.accept(routes, certificate) => Ok(()),
+                () = stop.clone().stopped() => {}
+                () = self.accept(routes, certificate, &stop, &mut connections) => {}
             }
+            drop(self);
+            tokio::time::timeout(DRAIN, connections.join_all()).await.ok();
+            Ok(())
         });
     }
 
-    async fn accept(&self, routes: BoxedFilter<(Response,)>, mut certificate: Option<Certificate>) {
-        let (places, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
+    async fn accept(
+        &self,
+        routes: BoxedFilter<(Response,)>,
+        mut certificate: Option<Certificate>,
+        stop: &StopSignal,
+        connections: &mut JoinSet<Option<()>>,
+    ) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let place = places.clone().acquire_owned().await;
             let Ok((stream, _)) = self.socket.accept().await else {
@@ -57,21 +75,25 @@ impl Listener {
                 continue;
             };
             while connections.try_join_next().is_some() {}
-            let (tls, service) = (
-                certificate.as_mut().map(Certificate::acceptor),
-                TowerToHyperService::new(warp::service(routes.clone())),
-            );
+            let (tls, stop) = (certificate.as_mut().map(Certificate::acceptor), stop.clone());
+            let service = TowerToHyperService::new(warp::service(routes.clone()));
             connections.spawn(async move {
                 let _place = place;
+                stream.set_nodelay(true).ok()?;
                 let stream = match tls {
                     Some(tls) => {
-                        Either::Left(tokio::time::timeout(CLIENT_PATIENCE, tls.accept(stream)).await.ok()?.ok()?)
+                        Either::Left(tokio::time::timeout(HANDSHAKE_PATIENCE, tls?.accept(stream)).await.ok()?.ok()?)
                     }
                     None => Either::Right(stream),
                 };
                 let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(CLIENT_PATIENCE).max_buf_size(64 << 10);
-                http.serve_connection(TokioIo::new(stream), service).await.ok()
+                http.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE).max_buf_size(64 << 10);
+                let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+                tokio::select! {
+                    served = &mut connection => return served.ok(),
+                    () = stop.stopped() => connection.as_mut().graceful_shutdown(),
+                }
+                connection.await.ok()
             });
         }
     }

@@ -26,7 +26,7 @@ pub(crate) fn serve_metrics(
         let (registry, authorizer) = (registry.clone(), authorizer.clone());
         async move {
             if let Some(authorizer) = authorizer
-                && let Err(status) = authorizer.admit(credentials.as_deref(), path.as_str()).await
+                && let Err(status) = authorizer.admit_to_path(credentials.as_deref(), path.as_str()).await
             {
                 return plain(status, format!("{status}\n"));
             }

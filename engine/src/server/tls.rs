@@ -1,4 +1,4 @@
-//! A serving certificate: from a folder, and reloaded when it changes, or self-signed.
+//! A serving certificate: from a folder, self-signed or issued by the engine, and taken anew when it changes.
 
 use std::{
     error::Error,
@@ -11,33 +11,38 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::TlsAcceptor;
 
 /// The certificate chain and the key, in PEM.
-type Pair = (Vec<u8>, Vec<u8>);
+pub(super) type Pair = (Vec<u8>, Vec<u8>);
 
 pub(crate) struct Certificate {
-    folder: Option<PathBuf>,
-    pair: Pair,
-    acceptor: TlsAcceptor,
+    latest: Box<dyn Fn() -> Option<Pair> + Send + Sync>,
+    in_use: Option<(Pair, TlsAcceptor)>,
 }
 
 impl Certificate {
     /// Without a folder, it is self-signed for localhost.
     pub fn open(folder: Option<&Path>) -> Result<Self, String> {
         let load = || {
-            let pair = folder.map_or_else(self_signed, read)?;
-            Ok(Self { folder: folder.map(Into::into), acceptor: acceptor(&pair)?, pair })
+            let (pair, folder) = (folder.map_or_else(self_signed, read)?, folder.map(PathBuf::from));
+            Ok(Self {
+                latest: Box::new(move || read(folder.as_ref()?).ok()),
+                in_use: Some((pair.clone(), acceptor(&pair)?)),
+            })
         };
         load().map_err(|error: Box<dyn Error>| {
             format!("cannot use tls.crt and tls.key in {}: {error}", folder.unwrap_or(Path::new("memory")).display())
         })
     }
 
-    /// A pair that is half written or does not match leaves the last good one in use.
-    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
-        let changed = self.folder.as_deref().and_then(|folder| read(folder).ok()).filter(|pair| *pair != self.pair);
-        if let Some((fresh, pair)) = changed.and_then(|pair| Some((acceptor(&pair).ok()?, pair))) {
-            (self.acceptor, self.pair) = (fresh, pair);
-        }
-        self.acceptor.clone()
+    pub(super) fn issued(pair: tokio::sync::watch::Receiver<Option<Pair>>) -> Self {
+        Self { latest: Box::new(move || pair.borrow().clone()), in_use: None }
+    }
+
+    /// None until there is a certificate. A pair that is half written or does not match leaves the
+    /// last good one in use.
+    pub(super) fn acceptor(&mut self) -> Option<TlsAcceptor> {
+        let changed = (self.latest)().filter(|pair| self.in_use.as_ref().is_none_or(|(used, _)| used != pair));
+        self.in_use = changed.and_then(|pair| Some((pair.clone(), acceptor(&pair).ok()?))).or(self.in_use.take());
+        self.in_use.as_ref().map(|(_, acceptor)| acceptor.clone())
     }
 }
 

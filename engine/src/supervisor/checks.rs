@@ -39,9 +39,14 @@ impl Supervisor {
             return Ok(());
         }
         let (hub, spec) = (self.engine.hub(), &release.record.spec);
-        let rights =
-            Rights::of(&release.manifest, spec, &release.settings.scope, Some((&hub.cache.discovery, &hub.identity)))
-                .await?;
+        let rights = Rights::of(
+            &subject.key,
+            &release.manifest,
+            spec,
+            &release.settings.scope,
+            Some((&hub.cache.discovery, &hub.identity)),
+        )
+        .await?;
         let mut missing = rights.missing(&*self.identity(subject, spec)?).await?;
         missing.truncate(MAX_MISSING_RULES);
         let lacking_since = last.filter(|review| !review.missing.is_empty()).map(|review| review.at);

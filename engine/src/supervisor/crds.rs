@@ -18,6 +18,7 @@ use crate::cluster::{Identity, Leadership, Request, Resource};
 /// Nothing is applied unless the server would accept all, and none loses a stored version.
 pub(super) async fn apply(
     manifest: &Manifest,
+    conversion: Option<Value>,
     owner: &Key,
     identity: &Identity,
     leadership: &Arc<Leadership>,
@@ -28,6 +29,12 @@ pub(super) async fn apply(
     for crd in &manifest.crds {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
         let mut body = crd.as_object().cloned().unwrap_or_default();
+        // In the same write as the versions, so that the server never converts by itself.
+        if let Some(conversion) =
+            conversion.as_ref().filter(|_| manifest.converted_crds().any(|converted| converted == crd))
+        {
+            trimtab_core::json::object_at(&mut body, "spec").insert("conversion".into(), conversion.clone());
+        }
         drift::normalise(&mut body, &resource.kind);
         drop_empty_lists(&mut body);
         drift::seal(&mut body, &resource.kind);

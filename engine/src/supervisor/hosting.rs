@@ -6,14 +6,18 @@ use std::{
 };
 
 use tokio::sync::OwnedMutexGuard;
-use trimtab_core::{Key, Kind, Object, Outcome, Run, manifest::Manifest, options::GetOptions};
+use trimtab_core::{Key, Kind, Object, Outcome, Run, Verdict, manifest::Manifest, options::GetOptions};
 
 use super::{
     Supervisor,
-    api::{Active, ActiveController, Rule, Spec, Status},
+    api::{Active, ActiveController, ActiveWebhooks, Rule, Spec, Status},
+    gate::Trial,
+    secrets,
     settings::Settings,
+    sources::{Fetched, Resolved},
+    webhooks::Hosted,
 };
-use crate::{Error, Module, module::Wasm, sandbox::check_config};
+use crate::{ControllerSpec, Error, Module, controller::Direct, module::Wasm, outside::Egress, sandbox::check_config};
 
 /// A compilation can fail only because the machine was busy, so a later run tries again.
 const REFUSAL_LIFE: Duration = Duration::from_secs(60);
@@ -45,7 +49,20 @@ pub(super) struct Release {
     pub record: Active,
     pub manifest: Arc<Manifest>,
     pub settings: Arc<Settings>,
-    module: Module,
+    pub module: Module,
+    pub egress: Egress,
+}
+
+impl Release {
+    pub fn controllers(&self, key: &Key) -> Vec<ControllerSpec> {
+        let spec = &self.record.spec;
+        let complete = |controller| {
+            let mut controller = self.settings.apply(spec, key.namespace().unwrap_or_default(), controller);
+            (controller.egress, controller.digest) = (self.egress.clone(), self.record.digest.clone());
+            controller
+        };
+        self.module.specs(key, &self.manifest, &spec.config(), self.settings.limits).into_iter().map(complete).collect()
+    }
 }
 
 /// What holds for whichever release runs, also while the rest of the spec is refused.
@@ -73,6 +90,8 @@ pub(super) struct Slot {
     /// The release whose CRDs and finalizer hand-over this leader has seen to.
     pub established: Option<Active>,
     pub reads_file: bool,
+    pub resolved: Option<Resolved>,
+    pub trial: Option<Trial>,
 }
 
 impl Slot {
@@ -93,7 +112,7 @@ pub(super) fn refusal(reason: &str, error: Error, about: &str) -> Outcome {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Step<T> {
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Step<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Outcome::failed(error.to_string()))
 }
 
@@ -114,61 +133,34 @@ impl Supervisor {
     }
 
     pub(super) fn stop(&self, key: &Key, slot: &mut Slot) {
+        self.stop_controllers(key, slot);
+        self.webhooks.iter().for_each(|webhooks| webhooks.unhost(key));
+    }
+
+    /// Lets readiness know that waiting for this WasmController's webhooks has no more point.
+    pub(super) fn note_tried(&self, key: &Key) {
+        self.webhooks.iter().for_each(|webhooks| webhooks.note_tried(key));
+    }
+
+    /// A backend that acts as the release's ServiceAccount.
+    pub(super) fn direct(&self, key: &Key, release: &Release) -> Step<Direct> {
+        let hub = self.engine.hub();
+        let identity =
+            hub.identity.api.identity(Some(&release.record.spec.user(key.namespace().unwrap_or_default())))?;
+        let (scope, egress) = (release.settings.scope.clone(), release.egress.clone());
+        Ok(Direct::new(identity, hub.cache.discovery.clone(), scope, egress, &release.manifest.controllers))
+    }
+
+    /// Its webhooks go on.
+    pub(super) fn stop_controllers(&self, key: &Key, slot: &mut Slot) {
         slot.controllers(key).iter().for_each(|name| self.engine.stop(name));
         slot.running = None;
     }
 
-    /// Reads the module that a spec names. The read subscribes, so a change to the source comes back here.
-    pub(super) async fn fetch(&self, run: &Run, spec: &Spec, slot: &mut Slot) -> Step<Wasm> {
-        let source = &spec.module;
-        let (origin, read) = match (&source.config_map, &source.file, &self.directory) {
-            (Some(wanted), None, _) => {
-                let found = run
-                    .get(Kind::new("v1", "ConfigMap").named(&wanted.name), GetOptions::new().live())
-                    .await
-                    .map_err(unbound)?;
-                let missing = || {
-                    Outcome::waiting(format!("the ConfigMap {} does not exist", wanted.name)).reason("ModuleNotFound")
-                };
-                let (config_map, key) = (found.ok_or_else(missing)?, wanted.key.clone());
-                (
-                    format!("the ConfigMap {}", wanted.name),
-                    blocking(move || Wasm::from_config_map(&config_map, key.as_deref())).await?,
-                )
-            }
-            (None, Some(file), Some(directory)) => {
-                slot.reads_file = true;
-                let (directory, path) = (directory.clone(), file.path.clone());
-                (format!("the file {}", file.path), blocking(move || directory.read(&path)).await?)
-            }
-            (None, Some(_), None) => {
-                return Err(
-                    Outcome::stalled("this engine has no --module-dir; use a configMap source").reason("InvalidSpec")
-                );
-            }
-            _ => {
-                return Err(
-                    Outcome::stalled("spec.module needs exactly one of configMap and file").reason("InvalidSpec")
-                );
-            }
-        };
-        let unusable = |reason: &'static str| {
-            let origin = &origin;
-            move |cause| Outcome::stalled(format!("cannot use the module in {origin}: {cause}")).reason(reason)
-        };
-        let wasm = read.map_err(unusable("InvalidModule"))?;
-        source
-            .sha256
-            .iter()
-            .try_for_each(|expected| wasm.check_digest(expected))
-            .map_err(unusable("DigestMismatch"))?;
-        Ok(wasm)
-    }
-
     /// Compiles and describes, unless that is what runs already.
-    pub(super) async fn prepare(&self, key: &Key, spec: &Spec, wasm: Wasm, slot: &mut Slot) -> Step<Release> {
-        let mut pinned = spec.clone();
-        (pinned.module.sha256, pinned.options.suspend) = (Some(wasm.hex().into()), None);
+    pub(super) async fn prepare(&self, key: &Key, spec: &Spec, fetched: Fetched, slot: &mut Slot) -> Step<Release> {
+        let (wasm, mut pinned) = (fetched.wasm, Spec { module: fetched.pinned, options: spec.options.clone() });
+        (pinned.options.suspend, pinned.options.upgrade_gate) = (None, None);
         let running =
             slot.running.as_ref().map(|(release, _)| release).filter(|release| release.record.digest == wasm.digest);
         if let Some(release) = running.filter(|release| release.record.spec == pinned) {
@@ -207,8 +199,15 @@ impl Supervisor {
             version: manifest.version.clone(),
             spec: pinned,
             controllers: controllers.collect(),
+            webhooks: ActiveWebhooks::of(&manifest),
         };
-        Ok(Release { record, manifest: Arc::new(manifest), settings: Arc::new(settings), module })
+        Ok(Release {
+            record,
+            manifest: Arc::new(manifest),
+            settings: Arc::new(settings),
+            module,
+            egress: Egress::default(),
+        })
     }
 
     async fn load(&self, key: &Key, wasm: Wasm, slot: &mut Slot) -> Step<Module> {
@@ -237,12 +236,14 @@ impl Supervisor {
         {
             return Ok(());
         }
-        let (before, spec) = (slot.controllers(key), &release.record.spec);
+        if let Some(webhooks) = &self.webhooks {
+            webhooks.host(key, Hosted::new(self.engine.hub(), key, release, self.direct(key, release)?));
+        }
+        let before = slot.controllers(key);
         slot.running = Some((release.clone(), mode));
         let after = slot.controllers(key);
         before.iter().filter(|name| !after.contains(name)).for_each(|name| self.engine.stop(name));
-        for controller in release.module.specs(key, &release.manifest, &spec.config(), release.settings.limits) {
-            let mut controller = release.settings.apply(spec, key.namespace().unwrap_or_default(), controller);
+        for mut controller in release.controllers(key) {
             let (engine, owner) = (self.engine.clone(), key.clone());
             controller.observer = Some(Arc::new(move || Self::wake(&engine, &owner)));
             (controller.suspended, controller.setup.retiring) = (mode.suspended, mode.retiring);
@@ -281,15 +282,19 @@ impl Supervisor {
         let release = match slot.running.clone().filter(|(release, _)| release.record == *active) {
             Some((release, _)) => release,
             None => {
-                let (archive, namespace, digest) =
-                    (self.archive.clone(), subject.namespace().to_owned(), active.digest.clone());
-                let wasm = match blocking(move || archive.find(&namespace, &digest)).await? {
-                    Some(wasm) => wasm,
-                    None => self.fetch(run, &active.spec, slot).await?,
+                let fetched = match self.archived(run, &active.digest).await? {
+                    Some(wasm) => Fetched::new(wasm, &active.spec.module),
+                    None => self.fetch(run, &active.spec.module, slot).await?,
                 };
-                self.prepare(key, &active.spec, wasm, slot).await?
+                self.prepare(key, &active.spec, fetched, slot).await?
             }
         };
+        match secrets::read_routes(run, &active.spec, &self.hosts).await {
+            Ok(routes) => release.egress.set(routes),
+            Err(outage) if outage.verdict == Verdict::Failed => {}
+            // A Secret that was taken away must stop being sent.
+            Err(_) => release.egress.set(Vec::new()),
+        }
         let mode =
             Mode { suspended: subject.spec.options.suspend == Some(true), retiring: run.subject().is_deleting() };
         self.activate(key, &release, mode, slot)
@@ -311,7 +316,7 @@ impl Supervisor {
 const NO_ACCOUNT: &str = "ServiceAccountNotFound";
 const UNBOUND: &str = "NamespaceNotGranted";
 
-fn unbound(error: trimtab_core::HostError) -> Outcome {
+pub(super) fn unbound(error: trimtab_core::HostError) -> Outcome {
     if error.code != 403 {
         return error.into();
     }

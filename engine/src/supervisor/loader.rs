@@ -25,7 +25,9 @@ impl Reconciler for Following {
         };
         let Some(active) = &subject.status.active else { return Ok(Outcome::done()) };
         // Any outcome but `done` would become an event.
-        Ok(supervisor.resume(run, &subject, active, &mut slot).await.map_or_else(
+        let resumed = Box::pin(supervisor.resume(run, &subject, active, &mut slot)).await;
+        supervisor.note_tried(&subject.key);
+        Ok(resumed.map_or_else(
             |refusal| {
                 run.log(
                     Level::Warn,
@@ -43,6 +45,7 @@ impl Reconciler for Following {
         // The placeholder has no UID, so taking the slot stops what ran in it.
         let _slot = self.0.slot(run.subject()).await;
         self.0.slots.lock().remove(run.subject().key());
+        self.0.note_tried(run.subject().key());
         Ok(Outcome::done())
     }
 }

@@ -4,13 +4,17 @@
 pub(crate) mod api;
 mod checks;
 mod crds;
+mod gate;
 mod holders;
 mod hosting;
 mod loader;
 mod reconciler;
 mod removal;
 mod rights;
+mod secrets;
 mod settings;
+mod sources;
+pub(crate) mod webhooks;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -18,15 +22,20 @@ pub(crate) use holders::{Holders, remove_finalizer};
 use hosting::Slot;
 use parking_lot::Mutex;
 pub(crate) use rights::Rights;
+pub(crate) use secrets::secret_named;
 pub(crate) use settings::Policy;
 use trimtab_core::{Key, manifest::Predicate, names::Names};
+use webhooks::Webhooks;
 
 use crate::{
     Backoff, ControllerSpec, Engine, Error, Sandbox, Stage,
     controller::Scope,
     module::{Archive, ModuleDirectory},
+    outside::AllowedHosts,
 };
 
+/// Marks the WasmControllers that `trimtab dev` serves, which other engines leave alone.
+pub(crate) const DEV_LABEL: &str = "trimtab.dev/dev";
 /// The finalizer on every WasmController is derived from this name.
 const RECONCILER: &str = "wasmcontroller";
 const LOADER: &str = "wasmcontroller-loader";
@@ -38,12 +47,24 @@ pub(crate) fn own_names() -> Names {
     Names::new(&Key::new(None, RECONCILER), RECONCILER)
 }
 
+/// What an engine needs in order to serve WasmControllers.
+pub(crate) struct Equipment {
+    pub sandbox: Sandbox,
+    pub archive: Archive,
+    pub directory: Option<ModuleDirectory>,
+    pub policy: Policy,
+    pub hosts: AllowedHosts,
+    pub webhooks: Option<Arc<Webhooks>>,
+}
+
 pub(crate) struct Supervisor {
     engine: Engine,
     sandbox: Sandbox,
     archive: Archive,
     directory: Option<Arc<ModuleDirectory>>,
     policy: Policy,
+    hosts: AllowedHosts,
+    webhooks: Option<Arc<Webhooks>>,
     slots: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Slot>>>>,
     /// Held from checking for a rival status owner until the claim is stored.
     claiming: tokio::sync::Mutex<()>,
@@ -51,14 +72,8 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// Serves the WasmControllers in `shard`.
-    pub fn install(
-        engine: &Engine,
-        sandbox: Sandbox,
-        archive: Archive,
-        directory: Option<ModuleDirectory>,
-        policy: Policy,
-        shard: &Scope,
-    ) -> Result<(), Error> {
+    pub fn install(engine: &Engine, equipment: Equipment, shard: &Scope) -> Result<(), Error> {
+        let Equipment { sandbox, archive, directory, policy, hosts, webhooks } = equipment;
         let (slots, claiming) = Default::default();
         let supervisor = Arc::new(Self {
             engine: engine.clone(),
@@ -66,6 +81,8 @@ impl Supervisor {
             archive,
             directory: directory.map(Arc::new),
             policy,
+            hosts,
+            webhooks,
             slots,
             claiming,
         });
@@ -87,7 +104,7 @@ impl Supervisor {
         engine.add_task(Stage::Server, |stop| async move {
             tokio::select! {
                 () = stop.stopped() => {}
-                _ = async { tokio::join!(watcher.follow_files(), watcher.report_start()) } => {}
+                _ = async { tokio::join!(watcher.follow_files(), watcher.follow_trust(), watcher.report_start()) } => {}
             }
             Ok(())
         });
@@ -107,6 +124,15 @@ impl Supervisor {
             // A slot that is busy may be reading its file at this moment.
             let uses_file = |slot: &tokio::sync::Mutex<Slot>| slot.try_lock().map_or(true, |slot| slot.reads_file);
             slots.iter().filter(|(_, slot)| uses_file(slot)).for_each(|(key, _)| Self::wake(&self.engine, key));
+        }
+    }
+
+    /// A new certificate must get into every registration.
+    async fn follow_trust(&self) {
+        let Some(mut trust) = self.webhooks.as_ref().map(|webhooks| webhooks.trust.subscribe()) else { return };
+        while trust.changed().await.is_ok() {
+            let keys: Vec<Key> = self.slots.lock().keys().cloned().collect();
+            keys.iter().for_each(|key| Self::wake(&self.engine, key));
         }
     }
 

@@ -4,18 +4,22 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use trimtab_core::{Outcome, Reconciler, Result, Run, options::EventOptions, report::Severity};
+use trimtab_core::{Outcome, Reconciler, Result, Run, Verdict, options::EventOptions, report::Severity};
 
 use super::{
     Supervisor,
-    api::{Active, WatchStatus},
+    api::{Active, Earlier, WatchStatus},
     crds,
     hosting::{Mode, Release, Slot, Step, Subject},
+    secrets,
 };
 
 /// How long a run waits for first lists or a new CRD before it reports that it is waiting. Within
 /// this, a restart changes no status.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Webhook configurations cannot be watched by name alone, so they are checked this often.
+const REGISTRATION_CHECK: Duration = Duration::from_secs(300);
+const HISTORY: usize = 5;
 const MAX_WATCHES_SHOWN: usize = 500;
 
 pub(super) struct Leading(pub Arc<Supervisor>);
@@ -29,11 +33,27 @@ impl Reconciler for Leading {
             Ok(subject) => subject,
             Err(refusal) => return Ok(refusal),
         };
-        subject.status.missing_rules = None;
-        let outcome = match Box::pin(supervisor.advance(run, &mut subject, &mut slot)).await {
+        (subject.status.missing_rules, subject.status.held) = (None, None);
+        if let Some(active) =
+            subject.status.active.as_ref().filter(|_| slot.running.is_none() && subject.spec.module.is_remote())
+        {
+            // A source that is slow must not hold up what was running.
+            Box::pin(supervisor.resume(run, &subject, active, &mut slot)).await.ok();
+            supervisor.note_tried(&subject.key);
+        }
+        let advanced = Box::pin(supervisor.advance(run, &mut subject, &mut slot)).await;
+        let next_look = subject.spec.module.poll_period(advanced.is_err());
+        let mut outcome = match advanced {
             Ok(outcome) => outcome,
             Err(refusal) => Box::pin(supervisor.fall_back(run, &subject, &mut slot, refusal)).await,
         };
+        supervisor.note_tried(&subject.key);
+        let registers = slot.running.as_ref().is_some_and(|(release, _)| release.record.webhooks.is_some());
+        // A failure's delay is the least time before its retry.
+        if outcome.verdict != Verdict::Failed {
+            outcome.after =
+                [outcome.after, next_look, registers.then_some(REGISTRATION_CHECK)].into_iter().flatten().min();
+        }
         subject.status.watches = supervisor.watches(&subject, &slot);
         run.set_status(&subject.status)?;
         Ok(outcome)
@@ -46,22 +66,25 @@ impl Reconciler for Leading {
     }
 }
 
-impl Active {
-    fn title(&self) -> String {
-        let short_digest: String = self.digest.chars().take("sha256:".len() + 12).collect();
-        [self.name.as_str(), &self.version, &format!("({short_digest})")]
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" ")
-    }
+/// Puts the module that is replaced first. One that comes back leaves the list.
+fn extend_history(history: Option<Vec<Earlier>>, before: &Active, next: &Active, now_ms: u64) -> Vec<Earlier> {
+    let replaced_at = format!("{:.0}", jiff::Timestamp::from_millisecond(now_ms as i64).unwrap_or_default());
+    let Active { digest, name, version, spec, .. } = before.clone();
+    let older = history.into_iter().flatten().filter(|earlier| earlier.digest != next.digest);
+    [Earlier { digest, name, version, module: spec.module, replaced_at }]
+        .into_iter()
+        .chain(older)
+        .take(HISTORY)
+        .collect()
 }
 
 impl Supervisor {
     async fn advance(&self, run: &Run, subject: &mut Subject, slot: &mut Slot) -> Step<Outcome> {
         self.check_account(run, &subject.spec).await?;
-        let wasm = self.fetch(run, &subject.spec, slot).await?;
-        let release = self.prepare(&subject.key, &subject.spec, wasm, slot).await?;
+        let routes = secrets::read_routes(run, &subject.spec, &self.hosts).await?;
+        let fetched = self.fetch(run, &subject.spec.module, slot).await?;
+        let release = self.prepare(&subject.key, &subject.spec, fetched, slot).await?;
+        release.egress.set(routes);
         let is_new = subject.status.active.as_ref() != Some(&release.record);
         if is_new {
             self.check_dependencies(run, subject).await?;
@@ -70,11 +93,13 @@ impl Supervisor {
             self.check_kinds(run, &release, false).await?;
         }
         self.check_rights(subject, &release, slot).await?;
+        Box::pin(self.check_gate(subject, &release, slot)).await?;
         let mode = Mode { suspended: subject.spec.options.suspend == Some(true), retiring: false };
         if is_new || slot.established.as_ref() != Some(&release.record) {
             self.establish(run, subject, &release, mode, slot).await?;
         }
         self.activate(&subject.key, &release, mode, slot)?;
+        self.register(subject, &release).await?;
         let mut outcome = self.readiness(subject, &release, mode, slot).await;
         outcome.after = outcome.after.or(Self::postponed_review(slot));
         Ok(outcome)
@@ -95,11 +120,17 @@ impl Supervisor {
             self.check_dropped_controllers(subject, record).await?;
             self.check_status_owners(run, subject, record).await?;
         }
+        let conversion = self.conversion(&subject.key, record).await?;
         // If this fails half way, a return to the spec before must apply that one's CRDs again.
         slot.established = None;
+        if let Some(before) = &before {
+            self.unregister(subject, before, Some(record)).await?;
+        }
         if record.spec.applies_crds() {
             let identity = self.identity(subject, &record.spec)?;
-            let applied = crds::apply(&release.manifest, &subject.key, &identity, &self.engine.hub().leadership).await;
+            let applied =
+                crds::apply(&release.manifest, conversion, &subject.key, &identity, &self.engine.hub().leadership)
+                    .await;
             // What lifts a refusal, such as a finished migration, is nothing that can be subscribed to.
             applied.map_err(|error| Outcome::from(error).reason("CRDRefused").after(Duration::from_secs(60)))?;
             self.check_kinds(run, release, true).await?;
@@ -114,6 +145,10 @@ impl Supervisor {
         self.activate(&subject.key, release, mode, slot)?;
         self.hand_over(run, subject, before.as_ref().unwrap_or(record), release).await?;
         if is_new {
+            if let Some(before) = before.as_ref().filter(|before| before.digest != record.digest) {
+                subject.status.history =
+                    Some(extend_history(subject.status.history.take(), before, record, run.now_ms()));
+            }
             subject.status.active = Some(record.clone());
             run.set_status(&subject.status)?;
             run.flush_status().await?;
@@ -191,7 +226,7 @@ impl Supervisor {
             self.stop(&subject.key, slot);
             return refusal;
         };
-        match self.resume(run, subject, active, slot).await {
+        match self.resume_as_leader(run, subject, active, slot).await {
             Ok(()) => refusal.message = format!("{}; {} keeps running", refusal.message, active.title()),
             Err(also) if also.message == refusal.message => {}
             Err(also) => {
@@ -200,6 +235,20 @@ impl Supervisor {
             }
         }
         refusal
+    }
+
+    pub(super) async fn resume_as_leader(
+        &self,
+        run: &Run,
+        subject: &Subject,
+        active: &Active,
+        slot: &mut Slot,
+    ) -> Step<()> {
+        self.resume(run, subject, active, slot).await?;
+        match &slot.running {
+            Some((release, _)) => self.register(subject, release).await,
+            None => Ok(()),
+        }
     }
 
     fn watches(&self, subject: &Subject, slot: &Slot) -> Option<Vec<WatchStatus>> {

@@ -105,8 +105,13 @@ impl Supervisor {
                 .reason("FinalizersStuck")
                 .after(pause)
         };
+        if active.webhooks.is_some() {
+            // Finding and releasing objects may need its conversion and its admission.
+            self.resume(run, subject, &active, slot).await.ok();
+            self.note_tried(&subject.key);
+        }
         if subject.spec.orphans() {
-            self.stop(&subject.key, slot);
+            self.stop_controllers(&subject.key, slot);
         }
         // The second look finds a finalizer that a last run added as it was stopped.
         for _ in 0..2 {
@@ -116,13 +121,18 @@ impl Supervisor {
                 if subject.spec.orphans() {
                     self.release(subject, &active, &holders).await.map_err(|error| stuck(&error.message))?;
                 } else if !holders.objects.is_empty() {
-                    self.resume(run, subject, &active, slot).await.map_err(|refusal| stuck(&refusal.message))?;
+                    self.resume_as_leader(run, subject, &active, slot)
+                        .await
+                        .map_err(|refusal| stuck(&refusal.message))?;
                     let message = format!("its finalizer is on {}; delete them, or {way_out}", holders.summary());
                     return Err(Outcome::waiting(message).reason("FinalizersHeld").after(pause));
                 }
             }
-            self.stop(&subject.key, slot);
+            self.stop_controllers(&subject.key, slot);
         }
+        let unregistered = self.unregister(subject, &active, None).await;
+        unregistered.map_err(|refusal| stuck(&format!("its webhooks cannot be removed: {}", refusal.message)))?;
+        self.stop(&subject.key, slot);
         Ok(())
     }
 }

@@ -7,9 +7,12 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt};
 use kube::core::{ApiResource, GroupVersionKind};
-use trimtab_core::{Kind, Result, manifest::Manifest, reason};
+use trimtab_core::{Key, Kind, Result, manifest::Manifest, reason};
 
-use super::api::{Rule, Spec};
+use super::{
+    api::{ActiveWebhooks, Rule, Spec},
+    webhooks::{configuration_name, configurations},
+};
 use crate::{
     cluster::{Discovery, Identity, Resource, Right},
     controller::Scope,
@@ -17,6 +20,21 @@ use crate::{
 
 const READ: [&str; 3] = ["get", "list", "watch"];
 const OWN: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
+/// For when there is no cluster to ask.
+const CLUSTER_SCOPED: [&str; 12] = [
+    "namespaces",
+    "nodes",
+    "persistentvolumes",
+    "storageclasses",
+    "ingressclasses",
+    "priorityclasses",
+    "runtimeclasses",
+    "clusterroles",
+    "clusterrolebindings",
+    "customresourcedefinitions",
+    "mutatingwebhookconfigurations",
+    "validatingwebhookconfigurations",
+];
 const REVIEWS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
@@ -29,6 +47,7 @@ pub(crate) struct Rights {
 impl Rights {
     /// Without a cluster to ask, the names of resources are guessed from their kinds.
     pub async fn of(
+        owner: &Key,
         manifest: &Manifest,
         spec: &Spec,
         scope: &Scope,
@@ -78,6 +97,15 @@ impl Rights {
                 &verbs,
             );
         }
+        let webhooks = ActiveWebhooks::of(manifest).unwrap_or_default();
+        for resource in configurations(&webhooks) {
+            let (name, verbs) = (configuration_name(owner), ["get", "create", "patch", "delete"]);
+            add(&mut rights.required, &[None], resource.kind.group(), &resource.plural, Some(&name), &verbs);
+        }
+        for crd in &webhooks.conversion {
+            let crds = Resource::crds();
+            add(&mut rights.required, &[None], crds.kind.group(), &crds.plural, Some(crd), &["get", "patch"]);
+        }
         for rule in &manifest.rules {
             let verbs: Vec<&str> = rule.verbs.iter().map(String::as_str).collect();
             let mut names: Vec<Option<&str>> = rule.resource_names.iter().map(|name| Some(name.as_str())).collect();
@@ -87,7 +115,7 @@ impl Rights {
                     let plural = resource.split('/').next().unwrap_or_default();
                     let namespaced = match cluster.filter(|_| !scope.namespaces.is_empty()) {
                         Some((_, asker)) => Discovery::is_namespaced(asker, group, plural).await,
-                        None => true,
+                        None => !CLUSTER_SCOPED.contains(&plural),
                     };
                     names.iter().for_each(|name| {
                         add(&mut rights.required, &scope.spans(namespaced), group, resource, *name, &verbs)
@@ -146,7 +174,7 @@ async fn locate(
         }
     }
     let guess = ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), kind.version(), kind.name()));
-    Ok((Resource::new(kind.clone(), &guess.plural, true), false))
+    Ok((Resource::new(kind.clone(), &guess.plural, !CLUSTER_SCOPED.contains(&guess.plural.as_str())), false))
 }
 
 /// One rule for each place and resource.

@@ -26,7 +26,25 @@ pub(crate) struct Policy {
     pub ceilings: Limits,
 }
 
+impl Policy {
+    /// For a user's own machine, where no ceiling protects anyone.
+    pub fn unbounded() -> Self {
+        let year = trimtab_core::limits::MAX_REQUEUE;
+        Self {
+            min_retry_delay: Duration::from_millis(250),
+            max_retry_delay: Duration::from_secs(60),
+            max_workers: u32::MAX,
+            ceilings: Limits { memory: usize::MAX, cpu_time: year, timeout: year, host_calls: u32::MAX },
+        }
+    }
+}
+
 impl Spec {
+    /// What each run may take, whatever an engine's ceilings are.
+    pub fn limits(&self) -> Result<Limits, String> {
+        Settings::read(self, &Policy::unbounded()).map(|settings| settings.limits)
+    }
+
     pub fn service_account(&self) -> &str {
         self.options.service_account_name.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
     }

@@ -10,7 +10,11 @@ use tracing_subscriber::{
     prelude::*,
     registry::LookupSpan,
 };
-use trimtab_core::text::printable;
+use trimtab_core::{
+    Key,
+    report::{self, LogLine},
+    text::printable,
+};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum Encoding {
@@ -47,6 +51,36 @@ pub(crate) fn init(encoding: Encoding, level: Level, time: TimeFormat) {
     let filter = Targets::new().with_target("trimtab", level);
     let lines = tracing_subscriber::fmt::layer().event_format(Lines { encoding, time }).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+/// tracing needs each level as a constant.
+macro_rules! at_level {
+    ($level:expr, $call:ident!($($rest:tt)*)) => {
+        match $level {
+            report::Level::Trace => tracing::$call!(tracing::Level::TRACE $($rest)*),
+            report::Level::Debug => tracing::$call!(tracing::Level::DEBUG $($rest)*),
+            report::Level::Warn => tracing::$call!(tracing::Level::WARN $($rest)*),
+            report::Level::Error => tracing::$call!(tracing::Level::ERROR $($rest)*),
+            _ => tracing::$call!(tracing::Level::INFO $($rest)*),
+        }
+    };
+}
+
+pub(crate) fn is_enabled(level: report::Level) -> bool {
+    at_level!(level, enabled!())
+}
+
+/// Writes a line about one run.
+pub(crate) fn relay(
+    controller: &str,
+    key: &Key,
+    id: &str,
+    error: Option<&str>,
+    LogLine { level, message, fields }: LogLine,
+) {
+    let fields = (!fields.is_empty()).then(|| Value::Object(fields).to_string());
+    let (namespace, name) = (key.namespace(), key.name());
+    at_level!(level, event!(, controller, namespace, name, reconcileID = id, error, fields, "{message}"));
 }
 
 struct Lines {

@@ -8,8 +8,8 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry,
+    Counter, CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry,
     core::{Collector, Desc},
     proto::MetricFamily,
 };
@@ -23,7 +23,10 @@ const RECONCILE_BUCKETS: [f64; 40] = [
 const QUEUE_BUCKETS: [f64; 12] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0, 1000.0];
 const PROCESSED_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 const REQUEST_BUCKETS: [f64; 12] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
+const WEBHOOK_BUCKETS: [f64; 10] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
 const RESULTS: [&str; 4] = ["success", "error", "requeue", "requeue_after"];
+/// How an object's last run ended.
+pub(crate) const STATES: [&str; 4] = ["done", "waiting", "failed", "stalled"];
 const PRIORITIES: [&str; 2] = ["0", "-100"];
 
 /// Where an engine's metrics go, and how they are named.
@@ -123,6 +126,12 @@ pub(crate) struct Metrics {
     work_time: HistogramVec,
     processed_time: HistogramVec,
     throttled: IntCounterVec,
+    writes: IntCounterVec,
+    cpu_seconds: CounterVec,
+    peak_memory: IntGaugeVec,
+    objects_by_state: IntGaugeVec,
+    pub webhook_requests: IntCounterVec,
+    pub webhook_time: HistogramVec,
     pub dropped: IntCounterVec,
     pub controllers_started: IntCounterVec,
     pub controllers_stopped: IntCounterVec,
@@ -199,6 +208,32 @@ impl Metrics {
                 working(&PROCESSED_BUCKETS),
             )?,
             throttled: define.counter("trimtab_throttled_runs_total", "Runs that were slowed by a fight.", one)?,
+            writes: define.counter("trimtab_writes_total", "Writes that runs made.", one)?,
+            cpu_seconds: define.register(CounterVec::new(
+                define.opts("trimtab_run_cpu_seconds_total", "Processor time of modules' runs."),
+                one,
+            )?)?,
+            peak_memory: define.gauge(
+                "trimtab_run_memory_bytes",
+                "The most that one run took since the last reload.",
+                one,
+            )?,
+            objects_by_state: define.gauge(
+                "trimtab_objects",
+                "Objects, by how their last run ended.",
+                &["controller", "state"],
+            )?,
+            webhook_requests: define.counter(
+                "controller_runtime_webhook_requests_total",
+                "Webhook requests, by status code.",
+                &["webhook", "code"],
+            )?,
+            webhook_time: define.histogram(
+                "controller_runtime_webhook_latency_seconds",
+                "Length of a webhook request.",
+                &["webhook"],
+                &WEBHOOK_BUCKETS,
+            )?,
             dropped: define.counter("trimtab_dropped_total", "Output dropped at a limit.", &["controller", "what"])?,
             controllers_started: define.counter("trimtab_controllers_started_total", "Controllers started.", one)?,
             controllers_stopped: define.counter("trimtab_controllers_stopped_total", "Controllers stopped.", one)?,
@@ -264,6 +299,10 @@ impl Metrics {
             panics: self.panics.with_label_values(one),
             timeouts: self.timeouts.with_label_values(one),
             throttled: self.throttled.with_label_values(one),
+            writes: self.writes.with_label_values(one),
+            cpu_seconds: self.cpu_seconds.with_label_values(one),
+            peak_memory: self.peak_memory.with_label_values(one),
+            objects: STATES.map(|state| self.objects_by_state.with_label_values(&[name, state])),
             reconcile_time: self.reconcile_time.with_label_values(one),
             max_workers: self.max_workers.with_label_values(one),
             active_workers: self.active_workers.with_label_values(one),
@@ -279,10 +318,12 @@ impl Metrics {
 
     /// Removes a stopped controller's series, apart from the counts of starts and stops.
     pub fn forget_controller(&self, name: &str) {
-        for counter in [&self.errors, &self.terminal_errors, &self.panics, &self.timeouts, &self.throttled] {
+        for counter in
+            [&self.errors, &self.terminal_errors, &self.panics, &self.timeouts, &self.throttled, &self.writes]
+        {
             counter.remove_label_values(&[name]).ok();
         }
-        for gauge in [&self.max_workers, &self.active_workers, &self.tracked_objects] {
+        for gauge in [&self.max_workers, &self.active_workers, &self.tracked_objects, &self.peak_memory] {
             gauge.remove_label_values(&[name]).ok();
         }
         self.reconcile_time.remove_label_values(&[name]).ok();
@@ -290,7 +331,9 @@ impl Metrics {
             counter.remove_label_values(&[name, name]).ok();
             histogram.remove_label_values(&[name, name]).ok();
         }
-        for result in RESULTS {
+        self.cpu_seconds.remove_label_values(&[name]).ok();
+        for (result, state) in RESULTS.into_iter().zip(STATES) {
+            self.objects_by_state.remove_label_values(&[name, state]).ok();
             self.reconciles.remove_label_values(&[name, result]).ok();
         }
         for (priority, success) in PRIORITIES.into_iter().zip(["false", "true"]) {
@@ -328,6 +371,11 @@ pub(crate) struct ControllerMetrics {
     pub panics: IntCounter,
     pub timeouts: IntCounter,
     pub throttled: IntCounter,
+    pub writes: IntCounter,
+    pub cpu_seconds: Counter,
+    pub peak_memory: IntGauge,
+    /// In the order of [`STATES`].
+    pub objects: [IntGauge; 4],
     pub reconcile_time: Histogram,
     pub max_workers: IntGauge,
     pub active_workers: IntGauge,

@@ -7,7 +7,7 @@ mod objects;
 
 pub(crate) use guest::GuestMetrics;
 pub use metrics::MetricsOptions;
-pub(crate) use metrics::{ControllerMetrics, Metrics, Scraped};
+pub(crate) use metrics::{ControllerMetrics, Metrics, STATES, Scraped};
 
 /// A registry with the series of the process itself.
 pub(crate) fn process_registry() -> prometheus::Result<prometheus::Registry> {

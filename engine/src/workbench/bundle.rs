@@ -26,17 +26,29 @@ pub(super) fn mark(owner: &Key) -> (&'static str, String) {
     ("trimtab.dev/installed-for", names::fit(owner.name(), &owner.to_string(), 63))
 }
 
+fn pack(wasm: &Wasm) -> Result<String> {
+    let packed = wasm.gzip()?;
+    ensure!(
+        packed.len() + MODULE_KEY.len() <= CONFIG_MAP_BYTES,
+        "the module has {} bytes gzipped, and a ConfigMap holds {CONFIG_MAP_BYTES}; push it to a registry with `trimtab push MODULE REF`, then install oci://REF",
+        packed.len()
+    );
+    Ok(BASE64_STANDARD.encode(packed))
+}
+
 pub(crate) struct Bundle {
+    pub owner: Key,
+    pub digest: String,
     pub namespace: Value,
     pub account: Value,
     /// Each role, then its binding.
     pub grants: Vec<Value>,
-    pub config_map: Value,
+    pub config_map: Option<Value>,
     pub controller: Value,
 }
 
 impl Bundle {
-    /// `spec` gives everything but the module.
+    /// If `spec` names no source, the module goes into a ConfigMap.
     pub(super) async fn new(
         owner: &Key,
         mut spec: Spec,
@@ -44,18 +56,13 @@ impl Bundle {
         manifest: &Manifest,
         session: Option<&Session>,
     ) -> Result<Self> {
-        let packed = wasm.gzip()?;
-        ensure!(
-            packed.len() + MODULE_KEY.len() <= CONFIG_MAP_BYTES,
-            "the module has {} bytes gzipped, and a ConfigMap holds {CONFIG_MAP_BYTES}; put it in the engine's --module-dir and use spec.module.file",
-            packed.len()
-        );
-        let config_map = format!("{}-{}", owner.name(), &wasm.hex()[..10]);
-        spec.module = ModuleSource {
-            config_map: Some(ConfigMapSource { name: config_map.clone(), key: Some(MODULE_KEY.into()) }),
-            file: None,
-            sha256: Some(wasm.hex().into()),
-        };
+        let mut packed = None;
+        if spec.module == ModuleSource::default() {
+            let name = format!("{}-{}", owner.name(), &wasm.hex()[..10]);
+            spec.module.config_map = Some(ConfigMapSource { name: name.clone(), key: Some(MODULE_KEY.into()) });
+            spec.module.sha256 = Some(wasm.hex().into());
+            packed = Some((name, pack(wasm)?));
+        }
         let (home, (label, value)) = (owner.namespace(), mark(owner));
         let object = |version: &str, kind: &str, namespace: Option<&str>, name: &str, rest: Value| {
             let mut object =
@@ -67,7 +74,8 @@ impl Bundle {
 
         let scope = spec.scope().map_err(anyhow::Error::msg)?;
         let rights =
-            Rights::of(manifest, &spec, &scope, session.map(|session| (&session.discovery, &*session.user))).await?;
+            Rights::of(owner, manifest, &spec, &scope, session.map(|session| (&*session.discovery, &*session.user)))
+                .await?;
         let mut by_place: BTreeMap<Option<String>, Vec<api::Rule>> = BTreeMap::new();
         for mut rule in rights.all() {
             by_place.entry(rule.namespace.take()).or_default().push(rule);
@@ -84,7 +92,17 @@ impl Bundle {
                 object(&version, &format!("{role}Binding"), place.as_deref(), &role_name, binding),
             ]
         });
-        let contents = json!({"immutable": true, "binaryData": {MODULE_KEY: BASE64_STANDARD.encode(packed)}});
+        let config_map = packed.map(|(name, packed)| {
+            // A client-side apply keeps a copy in an annotation, where a module may not fit.
+            let metadata = json!({"annotations": {"argocd.argoproj.io/sync-options": "ServerSideApply=true"}});
+            object(
+                "v1",
+                "ConfigMap",
+                home,
+                &name,
+                json!({"metadata": metadata, "immutable": true, "binaryData": {MODULE_KEY: packed}}),
+            )
+        });
         let kind = &api::resource().kind;
         Ok(Self {
             namespace: json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}}),
@@ -96,13 +114,24 @@ impl Bundle {
                 json!({"automountServiceAccountToken": false}),
             ),
             grants: grants.collect(),
-            config_map: object("v1", "ConfigMap", home, &config_map, contents),
+            config_map,
+            owner: owner.clone(),
+            digest: wasm.digest.clone(),
             controller: object(kind.api_version(), kind.name(), home, owner.name(), json!({"spec": spec})),
         })
     }
 
     /// In the order in which they are applied.
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
-        [&self.namespace, &self.account].into_iter().chain(&self.grants).chain([&self.config_map, &self.controller])
+        [&self.namespace, &self.account]
+            .into_iter()
+            .chain(&self.grants)
+            .chain(&self.config_map)
+            .chain([&self.controller])
+    }
+
+    /// For a GitOps tool. The engine's own namespace is left out, since pruning a module must not remove it.
+    pub fn exported(&self) -> impl Iterator<Item = &Value> {
+        self.objects().skip(usize::from(self.owner.namespace() == Some("trimtab-system")))
     }
 }

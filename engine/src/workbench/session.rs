@@ -18,7 +18,7 @@ const MANAGER: &str = "trimtab-install";
 
 pub(crate) struct Session {
     pub(super) user: Arc<Identity>,
-    pub(super) discovery: Discovery,
+    pub(super) discovery: Arc<Discovery>,
 }
 
 impl Session {
@@ -32,7 +32,7 @@ impl Session {
             review_period: usual.access_review_period,
         };
         let user = Api::new(config, settings, Arc::new(Metrics::new(&MetricsOptions::default())?))?.identity(None)?;
-        let session = Self { user, discovery: Discovery::default() };
+        let session = Self { user, discovery: Arc::default() };
         // A CRD that was applied a moment ago may not be served yet.
         for _ in 0..20 {
             match session.discovery.resolve(&session.user, &api::resource().kind).await {

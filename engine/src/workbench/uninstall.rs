@@ -12,6 +12,7 @@ use crate::{
         Holders,
         api::{self, WasmController},
         own_names, remove_finalizer,
+        webhooks::{unregister_admission, unregister_conversion},
     },
     units::show_duration,
 };
@@ -37,11 +38,21 @@ pub(crate) async fn uninstall(
         session.delete(&resource, &stored).await?;
         if orphan {
             progress("Removing finalizers");
+            let webhooks = controller
+                .status
+                .as_ref()
+                .and_then(|status| status.active.as_ref()?.webhooks.clone())
+                .unwrap_or_default();
+            unregister_admission(&session.user, owner, &webhooks, None).await?;
             release_all(session, owner, &controller).await?;
+            unregister_conversion(&session.user, owner, &webhooks, None).await?;
             if let Some(stored) = session.controller(owner).await? {
                 remove_finalizer(&session.user, &resource, stored, &own_names(), None).await?;
             }
-            release_all(session, owner, &controller).await?;
+            // A last run may have added one. Without conversion, a write could lose fields.
+            if webhooks.conversion.is_empty() {
+                release_all(session, owner, &controller).await?;
+            }
         }
         wait_until_gone(session, owner, timeout, progress).await?;
         removed.push(resource.kind.at(owner));
