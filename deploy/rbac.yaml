@@ -4,6 +4,9 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: trimtab-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
 ---
 apiVersion: v1
 kind: ServiceAccount
