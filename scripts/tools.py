@@ -1,12 +1,14 @@
 """Fills .tools/bin with the programs that builds and tests need.
 
-Each is the user's own if there is one. Otherwise the version in environment.yml is installed from
-conda-forge into .tools/, which needs no root.
+Each is the user's own if there is one. Otherwise it is installed into .tools/, which needs no root:
+from conda-forge in the version that environment.yml gives, or from its makers' own package.
+`trimtab` carries this script, and runs it in the user's cache folder.
 """
 
 from __future__ import annotations
 
 import asyncio
+import fcntl
 import hashlib
 import importlib
 import os
@@ -15,6 +17,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -33,6 +36,8 @@ PACKAGES = {
     "oras": ["oras"],
     "cosign": ["cosign"],
 }
+COMPONENTIZE_PY = "componentize-py==0.25.*"
+JCO = "@bytecodealliance/jco@1.42"
 
 
 def users_rustc() -> Path | None:
@@ -54,23 +59,47 @@ def users_program(name: str) -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def install(packages: list[str]) -> Path:
-    """Returns a prefix with the pinned versions of the packages."""
-    pins = dict(re.findall(r"^\s*- ([\w-]+)=(\S+)", (ROOT / "environment.yml").read_text(), re.MULTILINE))
-    specs = [f"{package}=={pins[package]}" for package in packages]
-    prefix = TOOLS / f"{packages[0]}-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:8]}"
+def installed(what: str, name: str, install: Callable[[Path], object]) -> Path:
+    """Returns the folder that `install` has filled, now or earlier."""
+    prefix = TOOLS / f"{name}-{hashlib.sha256(what.encode()).hexdigest()[:8]}"
     finished = prefix / ".finished"
     if not finished.exists():
-        print(f"Installing {', '.join(specs)} from conda-forge", file=sys.stderr, flush=True)
-        asyncio.run(solve_and_install(specs, prefix))
+        print(f"Installing {what} into {TOOLS}", file=sys.stderr, flush=True)
+        install(prefix)
         finished.touch()
     return prefix
+
+
+def run(*command: str | Path) -> None:
+    if shutil.which(command[0]) is None:
+        sys.exit(f"{command[0]} is not on the PATH; install it")
+    if subprocess.call(command, stdout=sys.stderr) != 0:
+        sys.exit(f"{command[0]} failed; its messages are above")
+
+
+def pip(requirement: str, folder: Path) -> None:
+    options = ["--quiet", "--upgrade", "--disable-pip-version-check", "--no-warn-conflicts"]
+    run(sys.executable, "-m", "pip", "install", *options, "--target", folder, requirement)
+
+
+def install_program(name: str) -> list[str | Path]:
+    """Returns the command that runs it."""
+    if name == "componentize-py":
+        prefix = installed(COMPONENTIZE_PY, name, lambda prefix: pip(COMPONENTIZE_PY, prefix))
+        return ["env", f"PYTHONPATH={prefix}", prefix / "bin" / name]
+    if name == "jco":
+        prefix = installed(JCO, name, lambda prefix: run("npm", "install", "--loglevel=error", "--prefix", prefix, JCO))
+        return [prefix / "node_modules" / ".bin" / name]
+    pins = dict(re.findall(r"^\s*- ([\w-]+)=(\S+)", (ROOT / "environment.yml").read_text(), re.MULTILINE))
+    specs = [f"{package}=={pins[package]}" for package in PACKAGES[name]]
+    prefix = installed(" ".join(specs), PACKAGES[name][0], lambda prefix: asyncio.run(solve_and_install(specs, prefix)))
+    return [prefix / "bin" / name.removeprefix("guest-")]
 
 
 async def solve_and_install(specs: list[str], prefix: Path) -> None:
     library = TOOLS / f"installer-{sys.implementation.cache_tag}"
     if not library.exists():
-        subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "--target", library, INSTALLER])
+        pip(INSTALLER, library)
     sys.path.insert(0, str(library))
     rattler = importlib.import_module("rattler")
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
@@ -78,9 +107,10 @@ async def solve_and_install(specs: list[str], prefix: Path) -> None:
 
 
 def provide(name: str) -> None:
-    program = users_program(name) or install(PACKAGES[name]) / "bin" / name.removeprefix("guest-")
+    own = users_program(name)
+    command = shlex.join(map(str, [own] if own else install_program(name)))
     # A script and not a link, because rustup's proxies go by the name that they were called with.
-    script = f'#!/bin/sh\nexec {shlex.quote(str(program))} "$@"\n'
+    script = f'#!/bin/sh\nexec {command} "$@"\n'
     path = BIN / name
     if not path.exists() or path.read_text() != script:
         path.write_text(script)
@@ -89,8 +119,10 @@ def provide(name: str) -> None:
 
 def main() -> None:
     BIN.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[1:] or PACKAGES:
-        provide(name)
+    with (TOOLS / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in sys.argv[1:] or PACKAGES:
+            provide(name)
 
 
 if __name__ == "__main__":

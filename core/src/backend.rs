@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Kind, Object, ObjectRef, Result,
-    manifest::Watch,
+    HostError, Kind, Object, ObjectRef, Result,
+    manifest::{Index, Watch},
     options::{IndexMatch, OwnerMatch, PatchType, Propagation},
     outbound::{HttpRequest, HttpResponse},
     selector::Selector,
@@ -77,6 +77,27 @@ impl Filter {
         self.namespace.as_deref().is_none_or(|wanted| object.key().namespace() == Some(wanted))
             && self.labels.matches_labels(object)
             && self.owner.as_ref().is_none_or(|owner| owner.matches(object))
+    }
+
+    /// All of it, for a backend that keeps no indexes and evaluates the declared ones.
+    pub fn admits_by<'a>(
+        &self,
+        kind: &Kind,
+        mut declared: impl Iterator<Item = &'a Index>,
+    ) -> Result<impl Fn(&Object) -> bool> {
+        let mut index = None;
+        if let Some(IndexMatch { name, value }) = &self.index {
+            let absent =
+                || HostError::bad_request(format!("there is no index {name:?} on {kind}; declare it in `indexes`"));
+            let found = declared.find(|index| index.name == *name && index.kind() == *kind).ok_or_else(absent)?;
+            index = Some((found.field.clone(), value));
+        }
+        Ok(move |object: &Object| {
+            self.admits(object)
+                && index
+                    .as_ref()
+                    .is_none_or(|(field, value)| field.values(&object.parse().unwrap_or_default()).contains(value))
+        })
     }
 }
 

@@ -33,11 +33,18 @@ pub struct DryRun {
     overlay: Mutex<BTreeMap<(ObjectRef, Option<String>), Effect>>,
     secrets: Mutex<Secrets>,
     outage: OnceLock<HostError>,
+    denial: OnceLock<HostError>,
 }
 
 impl DryRun {
     pub fn new(inner: Arc<dyn Backend>) -> Self {
-        Self { inner, overlay: Mutex::default(), secrets: Mutex::default(), outage: OnceLock::new() }
+        Self {
+            inner,
+            overlay: Mutex::default(),
+            secrets: Mutex::default(),
+            outage: OnceLock::new(),
+            denial: OnceLock::new(),
+        }
     }
 
     /// Sorted by target. A write that changed nothing is among them.
@@ -48,6 +55,11 @@ impl DryRun {
     /// The first time that the server gave no answer. The run then says little about the reconciler.
     pub fn outage(&self) -> Option<HostError> {
         self.outage.get().cloned()
+    }
+
+    /// The first time that the identity lacked a right.
+    pub fn denial(&self) -> Option<HostError> {
+        self.denial.get().cloned()
     }
 
     pub fn note_secrets(&self, kind: &Kind, objects: &[Object]) {
@@ -71,6 +83,10 @@ impl DryRun {
         match &answer {
             Ok(Answer::Objects(objects)) => self.note_secrets(kind, objects),
             Err(error) if matches!(error.code, 429 | 502..=504) => drop(self.outage.set(error.clone())),
+            // Admission, such as a quota, forbids too, and would forbid the real write.
+            Err(error) if error.is(reason::FORBIDDEN) && error.message.contains("\" cannot ") => {
+                drop(self.denial.set(error.clone()))
+            }
             _ => {}
         }
         answer

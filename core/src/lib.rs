@@ -18,6 +18,7 @@ mod input;
 pub mod json;
 pub mod limits;
 pub mod manifest;
+pub mod memory;
 pub mod names;
 mod object;
 pub mod options;

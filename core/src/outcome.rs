@@ -34,11 +34,14 @@ pub struct Outcome {
     pub message: String,
     /// Run again after this long at the latest. For a failure, the least time before the retry.
     pub after: Option<Duration>,
+    /// `after` is not jittered.
+    #[serde(default)]
+    pub exact: bool,
 }
 
 impl Outcome {
     fn new(verdict: Verdict, message: String) -> Self {
-        Self { verdict, reason: String::new(), message, after: None }
+        Self { verdict, reason: String::new(), message, after: None, exact: false }
     }
 
     /// See [`Verdict::Done`].
@@ -77,6 +80,11 @@ impl Outcome {
     pub fn after(mut self, delay: Duration) -> Self {
         self.after = Some(delay);
         self
+    }
+
+    /// As [`Outcome::after`], without the jitter that spreads load: for a deadline or a schedule.
+    pub fn after_exactly(self, delay: Duration) -> Self {
+        Self { exact: true, ..self.after(delay) }
     }
 
     /// The reason, or the verdict's default.

@@ -58,6 +58,22 @@ impl Step {
     }
 }
 
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { action, target, error } = self;
+        match action {
+            Action::Listed => {
+                let place = target.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+                write!(f, "listed {}{place}", target.kind.name())
+            }
+            Action::Status => f.write_str("wrote its status"),
+            Action::Skipped => write!(f, "skipped {target}, which needed no write"),
+            _ => write!(f, "{} {target}", format!("{action:?}").to_lowercase()),
+        }?;
+        error.iter().try_for_each(|reason| write!(f, " (failed: {reason})"))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Emitted {
     pub events: Vec<Event>,

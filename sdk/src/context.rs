@@ -40,6 +40,7 @@ pub(crate) struct Facts {
     reconcile_id: String,
     attempt: u32,
     force: bool,
+    dry_run: bool,
     cause: Option<FinalizeCause>,
 }
 
@@ -62,6 +63,16 @@ pub struct Context {
 /// What the run was given.
 impl Context {
     /// The WasmController's `spec.config`.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// #[derive(Deserialize, JsonSchema)]
+    /// struct Config { greeting: String }
+    ///
+    /// let Config { greeting } = ctx.config()?;
+    /// # Ok(()) }
+    /// ```
     pub fn config<C: DeserializeOwned>(&self) -> Result<C, HostError> {
         C::deserialize(Value::Object(self.facts.config.clone()))
             .map_err(|error| HostError::new(422, crate::reason::INVALID, format!("bad config: {error}")))
@@ -98,6 +109,12 @@ impl Context {
         self.facts.force
     }
 
+    /// Whether this run is for `trimtab diff` or an upgrade gate. Its writes are not stored, and an
+    /// outside call other than GET or HEAD is refused.
+    pub fn is_dry_run(&self) -> bool {
+        self.facts.dry_run
+    }
+
     /// In a finalizer, why it was called.
     pub fn finalize_cause(&self) -> Option<FinalizeCause> {
         self.facts.cause
@@ -117,11 +134,28 @@ impl Context {
 /// Reading.
 impl Context {
     /// One object beside the reconciled one, or a cluster-scoped one.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let missing = || Error::not_found(kind_of::<Secret>().named("token"));
+    /// let token: Secret = ctx.get("token")?.ok_or_else(missing)?;
+    /// # Ok(()) }
+    /// ```
     pub fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(&self, name: &str) -> Result<Option<K>, HostError> {
         self.get_with(kind_of::<K>().named(name), GetOptions::new())
     }
 
     /// Any object, as any type, such as `DynamicObject` or `Value`.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let issuer = Kind::new("cert-manager.io/v1", "Issuer").named("main").within("certificates");
+    /// let found: Option<Value> = ctx.get_with(issuer, GetOptions::new().live())?;
+    /// # Ok(()) }
+    /// ```
     pub fn get_with<T: DeserializeOwned>(
         &self,
         target: ObjectRef,
@@ -131,6 +165,14 @@ impl Context {
     }
 
     /// Objects sorted by namespace and name.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let pods: Vec<Pod> = ctx.list(ListOptions::new().label_selector("app=shop"))?;
+    /// # Ok(()) }
+    /// ```
     pub fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
         options: ListOptions,
@@ -145,6 +187,14 @@ impl Context {
     }
 
     /// The reconciled object's children of one kind.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let jobs: Vec<Job> = ctx.children()?;
+    /// # Ok(()) }
+    /// ```
     pub fn children<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<K>, HostError> {
         self.children_with(ChildrenOptions::new().kinds([kind_of::<K>()]))
     }
@@ -164,6 +214,16 @@ impl Context {
     }
 
     /// [`Context::apply`], with options.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let data = [("password".into(), k8s_openapi::ByteString(ctx.random(24)))];
+    /// let secret = Secret { metadata: named("password"), data: Some(data.into()), ..Default::default() };
+    /// let first_ever = ctx.apply_with(&secret, ApplyOptions::new().update(Update::Never))?;
+    /// # Ok(()) }
+    /// ```
     pub fn apply_with<T: Serialize + DeserializeOwned>(
         &self,
         child: &T,
@@ -174,11 +234,28 @@ impl Context {
 
     /// Creates an object. Prefer [`Context::apply`]: a create that is repeated after a crash fails
     /// or, with `generateName`, makes a second object.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "shop-0"}});
+    /// ctx.create::<Value>(&eviction, CreateOptions::new().subresource("eviction"))?;
+    /// # Ok(()) }
+    /// ```
     pub fn create<T: DeserializeOwned>(&self, body: &impl Serialize, options: CreateOptions) -> Result<T, HostError> {
         decode(objects::create(&encode(body)?, given(&options)?.as_deref())?)
     }
 
     /// Changes any object without owning it, and returns it as stored.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let shop = kind_of::<Deployment>().named("shop");
+    /// ctx.patch(shop, PatchType::Merge, &json!({"spec": {"paused": true}}), PatchOptions::new())?;
+    /// # Ok(()) }
+    /// ```
     pub fn patch(
         &self,
         target: ObjectRef,
@@ -196,6 +273,14 @@ impl Context {
     }
 
     /// Deletes an object. False if it was already gone.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.delete(kind_of::<Job>().named("migrate"), DeleteOptions::new())?;
+    /// # Ok(()) }
+    /// ```
     pub fn delete(&self, target: ObjectRef, options: DeleteOptions) -> Result<bool, HostError> {
         Ok(objects::delete(&target.into(), given(&options)?.as_deref())?)
     }
@@ -211,6 +296,15 @@ impl Context {
     }
 
     /// Shields a child from this run's prune.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job, core::v1::*};
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.keep(kind_of::<Secret>().named("previous-key"))?;
+    /// ctx.prune()?;
+    /// # Ok(()) }
+    /// ```
     pub fn keep(&self, child: ObjectRef) -> Result<(), HostError> {
         Ok(objects::keep(&child.into())?)
     }
@@ -219,6 +313,13 @@ impl Context {
 /// Events, metrics and watches.
 impl Context {
     /// Records an event on the reconciled object. Failures are recorded without this.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.emit(Severity::Normal, "Rotated", "the key was replaced")?;
+    /// # Ok(()) }
+    /// ```
     pub fn emit(&self, severity: Severity, reason: &str, message: &str) -> Result<(), HostError> {
         self.emit_with(severity, reason, message, EventOptions::new())
     }
@@ -240,6 +341,14 @@ impl Context {
     }
 
     /// Adds to a counter, sets a gauge or feeds a histogram that a controller declares.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// // Declared with `.metric(Metric::counter("rotations_total", "Keys replaced.").labels(&["cause"]))`.
+    /// ctx.metric("rotations_total", 1.0, &[("cause", "age")])?;
+    /// # Ok(()) }
+    /// ```
     pub fn metric(&self, name: &str, value: f64, labels: &[(&str, &str)]) -> Result<(), HostError> {
         let labels: Vec<(String, String)> =
             labels.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
@@ -247,6 +356,13 @@ impl Context {
     }
 
     /// Starts a watch, unless it is running. It is collected once no object's last run has asked for it.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.start_watch(&Watch::new("buckets", &Kind::new("example.com/v1", "Bucket")).enqueue(Enqueue::SameName))?;
+    /// # Ok(()) }
+    /// ```
     pub fn start_watch(&self, watch: &Watch) -> Result<(), HostError> {
         Ok(watches::start(&encode(watch)?)?)
     }

@@ -4,15 +4,15 @@ use std::marker::PhantomData;
 
 use kube::{CustomResourceExt, Resource, core::DynamicObject};
 use schemars::{JsonSchema, generate::SchemaSettings};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    Action, Context, Enqueue, Error, Kind, Metric, ObjectRef, Predicate, Result, Watch, host::decode, kind_of,
+    Action, Context, Enqueue, Error, Kind, Metric, ObjectRef, Predicate, Result, Watch,
+    declared::{Declared, Handler, Mapper, Part, Version, push},
+    host::{decode, encode},
+    kind_of,
 };
-
-type Handler = Box<dyn Fn(&str, &mut Context) -> Result<Action>>;
-type Mapper = Box<dyn Fn(Option<&str>, Option<&str>, &Context) -> Result<Vec<ObjectRef>>>;
 
 /// A change to a watched object. At least one side is there.
 #[derive(Clone, Debug)]
@@ -23,19 +23,6 @@ pub struct Change<T> {
     /// None for a deletion.
     pub after: Option<T>,
 }
-
-/// A controller with its type erased.
-pub struct Declared {
-    pub(crate) name: String,
-    pub(crate) reconcile: Handler,
-    pub(crate) finalize: Option<Handler>,
-    pub(crate) mappers: Vec<(String, Mapper)>,
-    /// Each adds to the manifest. They are put off because every run declares the controllers anew.
-    pub(crate) describers: Vec<Describer>,
-}
-
-/// Gets the module's manifest and this controller's entry.
-pub(crate) type Describer = Box<dyn FnOnce(&mut Value, &mut Value)>;
 
 /// One controller, for objects of type `K`. Pass it to [`export_controllers!`](crate::export_controllers).
 ///
@@ -52,20 +39,23 @@ impl<K> From<Controller<K>> for Declared {
     }
 }
 
-fn push(list: &mut Value, item: Value) {
-    match list {
-        Value::Array(items) if items.contains(&item) => {}
-        Value::Array(items) => items.push(item),
-        _ => *list = json!([item]),
-    }
-}
-
-fn handler<K: Resource + DeserializeOwned>(handle: impl Fn(&K, &Context) -> Result<Action> + 'static) -> Handler {
+fn handler<K: Resource + DeserializeOwned>(
+    handle: impl Fn(&K, &Context) -> Result<Action> + 'static,
+) -> Handler<Action> {
     Box::new(move |text, context| {
         let subject: K = decode(text).map_err(|error| Error::stalled(error.message).with_reason("InvalidObject"))?;
         context.namespace.clone_from(&subject.meta().namespace);
         handle(&subject, context)
     })
+}
+
+fn converted<From: DeserializeOwned, To: Serialize>(
+    text: &str,
+    convert: impl Fn(From) -> Result<To>,
+) -> Result<String> {
+    let mut converted = serde_json::to_value(convert(decode(text)?)?)?;
+    crate::crd::keep_standard_status(&decode(text)?, &mut converted);
+    Ok(encode(&converted)?)
 }
 
 impl<K: Resource<DynamicType = ()> + DeserializeOwned> Controller<K> {
@@ -83,6 +73,52 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned> Controller<K> {
     {
         self.describe(|module, _| push(&mut module["crds"], crate::crd::complete(json!(K::crd()))))
     }
+
+    /// Adds the version `V` to the CRD of [`Controller::with_crd`], which must come first. `K` is what
+    /// is stored and reconciled. A round trip must lose nothing.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// mod v1 {
+    /// #   use trimtab_sdk::prelude::*;
+    ///     #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    ///     #[kube(group = "example.com", version = "v1", kind = "Note", namespaced)]
+    ///     pub struct Spec { pub words: String }
+    /// }
+    ///
+    /// #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    /// #[kube(group = "example.com", version = "v2", kind = "Note", namespaced)]
+    /// struct Spec { text: String }
+    ///
+    /// let controller = Controller::new(|_: &Note, _| Ok(Action::done())).with_crd().converts(
+    ///     |old: v1::Note| Ok(Note { metadata: old.metadata, spec: Spec { text: old.spec.words } }),
+    ///     |new: Note| Ok(v1::Note { metadata: new.metadata, spec: v1::Spec { words: new.spec.text } }),
+    /// );
+    /// ```
+    pub fn converts<V>(
+        mut self,
+        from_version: impl Fn(V) -> Result<K> + 'static,
+        to_version: impl Fn(K) -> Result<V> + 'static,
+    ) -> Self
+    where
+        K: Serialize,
+        V: Resource<DynamicType = ()> + CustomResourceExt + Serialize + DeserializeOwned,
+    {
+        self.declared.versions.push(Version {
+            kind: kind_of::<V>(),
+            to_stored: Box::new(move |text| converted(text, &from_version)),
+            from_stored: Box::new(move |text| converted(text, &to_version)),
+        });
+        self.describe(|module, _| {
+            let mut other = crate::crd::complete(json!(V::crd()));
+            other["spec"]["versions"][0]["storage"] = false.into();
+            let crds = module["crds"].as_array_mut().into_iter().flatten();
+            for crd in crds.filter(|crd| crd["metadata"]["name"] == V::crd_name()) {
+                push(&mut crd["spec"]["versions"], other["spec"]["versions"][0].clone());
+            }
+            module["conversion"] = true.into();
+        })
+    }
 }
 
 impl Controller<DynamicObject> {
@@ -94,14 +130,7 @@ impl Controller<DynamicObject> {
 
 impl<K: Resource + DeserializeOwned> Controller<K> {
     fn of(kind: Kind, reconcile: impl Fn(&K, &Context) -> Result<Action> + 'static) -> Self {
-        let name = kind.name().to_lowercase();
-        let declared = Declared {
-            name,
-            reconcile: handler(reconcile),
-            finalize: None,
-            mappers: Vec::new(),
-            describers: Vec::new(),
-        };
+        let declared = Declared::new(&kind.name().to_lowercase(), Part::Controller(handler(reconcile)));
         Self { declared, subject: PhantomData }.describe(move |_, entry| entry["for"] = json!(kind))
     }
 

@@ -75,3 +75,12 @@ pub(crate) fn complete(mut crd: Value) -> Value {
     }
     crd
 }
+
+/// An author's status type need not have the engine's fields, and a conversion must not lose them.
+pub(crate) fn keep_standard_status(original: &Value, converted: &mut Value) {
+    for name in standard_fields().as_object().into_iter().flat_map(|fields| fields.keys()) {
+        if let Some(value) = original["status"].get(name).filter(|_| converted["status"][name].is_null()) {
+            converted["status"][name] = value.clone();
+        }
+    }
+}

@@ -9,7 +9,12 @@ pub mod bindings {
     wit_bindgen::generate!({ path: "wit", world: "guest-with-hooks", pub_export_macro: true, export_macro_name: "export_world" });
 }
 
-pub(crate) use bindings::trimtab::controller::{env, events, objects, status, types, watches};
+#[cfg(target_arch = "wasm32")]
+pub(crate) use bindings::trimtab::controller::{env, events, objects, outbound, status, watches};
+pub(crate) use bindings::{exports::trimtab::controller::hooks, trimtab::controller::types};
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use crate::testing::host::{env, events, objects, outbound, status, watches};
 
 pub(crate) type Reply<T> = Result<T, HostError>;
 

@@ -9,6 +9,8 @@ pub(crate) fn install() {
     if log::set_logger(&ToEngine).is_ok() {
         log::set_max_level(log::LevelFilter::Trace);
     }
+    // In a test, the harness reports a panic.
+    #[cfg(target_arch = "wasm32")]
     std::panic::set_hook(Box::new(|panic| {
         let place = panic.location().map(|place| format!(" at {}:{}", place.file(), place.line())).unwrap_or_default();
         let message = format!("panicked{place}: {}", panic.payload_as_str().unwrap_or("no message"));

@@ -11,6 +11,13 @@ use crate::{
 /// Status. Changes are collected and written once, when the run ends.
 impl Context {
     /// Replaces the status, apart from the conditions and the fields that the engine keeps.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.set_status(&json!({"url": "https://shop.example.com"}))?;
+    /// # Ok(()) }
+    /// ```
     pub fn set_status(&self, fields: &impl Serialize) -> Result<(), HostError> {
         Ok(status::set(&encode(fields)?)?)
     }
@@ -47,6 +54,15 @@ impl Context {
     }
 
     /// Folds the object's other conditions into one. The worst of them decides.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// ctx.set_condition("Migrated", true, "Succeeded", "the schema is current")?;
+    /// ctx.set_condition("Seeded", false, "Progressing", "rows are being loaded")?;
+    /// ctx.summarize("DatabaseReady", FoldOptions::new().conditions(["Migrated", "Seeded"]))?;
+    /// # Ok(()) }
+    /// ```
     pub fn summarize(&self, into: &str, options: FoldOptions) -> Result<(), HostError> {
         Ok(status::summarize(into, given(&options)?.as_deref())?)
     }
@@ -57,6 +73,14 @@ impl Context {
     }
 
     /// Folds other objects' conditions into one. The worst of them decides.
+    ///
+    /// ```
+    /// # use trimtab_sdk::prelude::*;
+    /// # fn example(ctx: &Context) -> Result<()> {
+    /// let shards: Vec<Value> = ctx.children_with(ChildrenOptions::new())?;
+    /// ctx.aggregate("ShardsReady", &shards, FoldOptions::new().counter())?;
+    /// # Ok(()) }
+    /// ```
     pub fn aggregate(&self, into: &str, sources: &[impl Serialize], options: FoldOptions) -> Result<(), HostError> {
         let sources = sources.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         Ok(status::aggregate(into, &sources, given(&options)?.as_deref())?)

@@ -24,6 +24,7 @@ mod sdk;
 mod skip_rule;
 mod status;
 mod supervisor;
+mod upgrades;
 mod watches;
 mod writes;
 
@@ -32,9 +33,11 @@ mod prelude {
     pub use serde_json::{Value, json};
     pub use trimtab_tests::{
         api::{condition, merged, object, open_crd},
+        engine::Launch,
         guest,
         proxy::Fault,
-        until, variant,
+        samples, until, variant, wait_for,
+        web::{Web, reply},
         world::{World, all_on, kind, new_namespace, prepared_cluster, shared_cluster},
     };
 
@@ -60,6 +63,11 @@ mod prelude {
     /// The step, with its error's reason as its result.
     pub fn attempt(step: Value) -> Value {
         merged(step, json!({"try": true, "pick": "/error"}))
+    }
+
+    /// As it stands in a Secret's `data`.
+    pub fn encoded(text: &str) -> Value {
+        base64::Engine::encode(&base64::prelude::BASE64_STANDARD, text).into()
     }
 
     pub fn owning_config_maps() -> Value {

@@ -9,13 +9,25 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-const CLUSTER_SCOPED: [&str; 6] =
-    ["Namespace", "ClusterRole", "ClusterRoleBinding", "CustomResourceDefinition", "APIService", "Node"];
+const CLUSTER_SCOPED: [&str; 8] = [
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "Namespace",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "APIService",
+    "Node",
+];
 
 pub fn api_version(kind: &str) -> &'static str {
     match kind {
         "WasmController" => "trimtab.dev/v1alpha1",
-        "Note" | "Composition" => "example.com/v1",
+        "Note" | "Composition" | "WebApp" | "ExternalSecret" => "example.com/v1",
+        "Schedule" => "example.com/v2",
+        "Job" => "batch/v1",
+        "Ingress" => "networking.k8s.io/v1",
+        _ if kind.contains("Webhook") => "admissionregistration.k8s.io/v1",
         "Probe" | "Sample" => "test.trimtab.dev/v1",
         "Deployment" => "apps/v1",
         "Lease" => "coordination.k8s.io/v1",

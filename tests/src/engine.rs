@@ -209,7 +209,7 @@ pub struct Output {
 impl Output {
     #[track_caller]
     pub fn ok(self) -> String {
-        assert!(self.success, "the command failed: {}", self.stderr);
+        assert!(self.success, "the command failed: {}{}", self.stderr, self.stdout);
         self.stdout
     }
 
@@ -225,11 +225,16 @@ impl Output {
 
 /// Runs a program to its end with this kubeconfig, and no other.
 pub async fn run(program: &Path, kubeconfig: &Path, arguments: &[&str], input: &str) -> Output {
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments);
+    run_command(command, kubeconfig, input).await
+}
+
+pub async fn run_command(mut command: tokio::process::Command, kubeconfig: &Path, input: &str) -> Output {
     let stdin = NamedTempFile::new().unwrap();
     fs::write(&stdin, input).unwrap();
-    let mut command = tokio::process::Command::new(program);
     command
-        .args(arguments)
+        .env_remove("TRIMTAB_ENGINE")
         .env("KUBECONFIG", kubeconfig)
         .env("NO_PROXY", "127.0.0.1")
         .env_remove("KUBERNETES_SERVICE_HOST");

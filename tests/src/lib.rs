@@ -6,6 +6,7 @@ pub mod chaos;
 pub mod engine;
 pub mod misbehave;
 pub mod proxy;
+pub mod web;
 pub mod world;
 
 use std::{
@@ -36,6 +37,11 @@ pub fn program(name: &str) -> PathBuf {
 
 pub fn guest(name: &str) -> PathBuf {
     built(&format!("target/guests/{name}.wasm"))
+}
+
+/// The folder of an example's samples.
+pub fn samples(example: &str) -> String {
+    root().join("guest-examples").join(example).join("samples").display().to_string()
 }
 
 /// A program that `make tools` provides, such as `cosign`.

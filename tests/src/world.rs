@@ -162,6 +162,48 @@ impl World {
         .await
     }
 
+    /// `trimtab status` or `explain`, for this namespace and this engine.
+    pub async fn ask(&self, arguments: &[&str]) -> Output {
+        let url = format!("http://{}", self.engine.address("debug").await);
+        self.trimtab(&[arguments, &["-n", self.namespace(), "--engine", &url]].concat()).await
+    }
+
+    pub async fn apply_samples(&self, example: &str) {
+        self.kubectl(&["apply", "-n", self.namespace(), "-f", &crate::samples(example)], "").await.ok();
+    }
+
+    /// Writes a file, and returns its path.
+    pub fn file(&self, name: &str, text: &str) -> String {
+        let path = self.folder.path().join(name);
+        fs::write(&path, text).map(|()| path.display().to_string()).unwrap()
+    }
+
+    /// The path of a kubeconfig for someone with exactly these rules, in every namespace.
+    pub async fn user(&self, name: &str, rules: Value) -> String {
+        self.grant(name, "", rules).await;
+        let user = json!({"token": self.api.token(name).await});
+        self.file(name, &kubeconfig(&format!("http://{}", self.proxy.address), user).to_string())
+    }
+
+    /// Creates a v1 Schedule in a dry run, which takes conversion and both webhooks.
+    pub async fn try_schedule(&self, when: &str) -> (u16, String) {
+        let schedule = json!({"apiVersion": "example.com/v1", "kind": "Schedule", "metadata": {"name": "tried"}, "spec": {"when": when, "image": "a:1"}});
+        self.api
+            .raw(
+                http::Method::POST,
+                &self.api.path("example.com/v1/Schedule", "?dryRun=All"),
+                "application/json",
+                &schedule,
+            )
+            .await
+    }
+
+    /// The API server takes a registration up a moment after it has stored it.
+    pub async fn wait_for_schedule_webhooks(&self) {
+        crate::until!(self.try_schedule("never").await.1.contains("write five fields"));
+        crate::until!(self.try_schedule("0 0 1 1 *").await.1.contains("\"keep\":3"));
+    }
+
     /// Replaces a file in the engine's module folder, and returns its path.
     pub fn put_module(&self, name: &str, bytes: &[u8]) -> String {
         let (draft, path) = (self.folder.path().join("draft"), self.folder.path().join("modules").join(name));
@@ -247,13 +289,18 @@ impl World {
 
 /// The engine's own account, and no administrator's.
 async fn kubeconfig_through(proxy: &Proxy, api: &Api, folder: &TempDir) -> PathBuf {
-    let kubeconfig = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "engine",
-        "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", proxy.address)}}],
-        "users": [{"name": "engine", "user": {"token": api.within("trimtab-system").token("trimtab").await}}],
-        "contexts": [{"name": "engine", "context": {"cluster": "proxy", "user": "engine"}}],
-    });
+    let user = json!({"token": api.within("trimtab-system").token("trimtab").await});
+    let kubeconfig = kubeconfig(&format!("http://{}", proxy.address), user);
     let path = folder.path().join(format!("kubeconfig-{}", proxy.address.port()));
     fs::write(&path, kubeconfig.to_string()).unwrap();
     path
+}
+
+pub fn kubeconfig(server: &str, user: Value) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "test",
+        "clusters": [{"name": "test", "cluster": {"server": server}}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    })
 }

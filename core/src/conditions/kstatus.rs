@@ -42,6 +42,11 @@ impl Readiness {
         let current = match (abnormal, object["apiVersion"].as_str(), object["kind"].as_str()) {
             (Some(condition), ..) if condition.name == STALLED => return Self::Failed,
             (Some(_), ..) => false,
+            (_, Some("apps/v1"), Some("Deployment"))
+                if conditions.iter().any(|it| it.reason == "ProgressDeadlineExceeded") =>
+            {
+                return Self::Failed;
+            }
             (_, Some("apps/v1"), Some("Deployment" | "StatefulSet")) => {
                 let wanted = object["spec"]["replicas"].as_i64().unwrap_or(1);
                 all_ready(wanted) && count(&status["updatedReplicas"]) >= wanted

@@ -64,7 +64,7 @@ impl Manifest {
     }
 }
 
-fn defines(crd: &Value, kind: &Kind) -> bool {
+pub(crate) fn defines(crd: &Value, kind: &Kind) -> bool {
     crd["spec"]["group"] == kind.group() && crd["spec"]["names"]["kind"] == kind.name()
 }
 

@@ -154,6 +154,12 @@ impl Run {
         context
     }
 
+    pub fn finalize_context(&self) -> Value {
+        let mut context = self.context();
+        context["cause"] = if self.subject().is_deleting() { "deleted" } else { "unselected" }.into();
+        context
+    }
+
     pub fn into_report(self, outcome: Outcome) -> Report {
         let mut state = self.state();
         Report {

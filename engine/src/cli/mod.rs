@@ -4,15 +4,25 @@ mod build;
 mod completions;
 mod connection;
 mod crd;
+mod dev;
+mod diff;
+mod engine_flags;
+mod explain;
 mod inspect;
 mod install;
 mod module;
 mod new;
 mod output;
 mod push;
+mod replay;
+mod rollback;
 mod run;
 mod signals;
+mod status;
+mod target;
 mod uninstall;
+mod verify;
+mod waiting;
 mod webhook_flags;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -22,9 +32,9 @@ use clap::{Args, Parser, Subcommand};
 use trimtab_core::text::printable;
 
 const EXAMPLES: &str = "Examples:
-  trimtab crd | kubectl apply -f -
-  trimtab run
-  trimtab install target/guests/note.wasm";
+  trimtab new hello && cd hello && trimtab dev
+  trimtab build && trimtab diff target/hello.wasm && trimtab install target/hello.wasm
+  trimtab explain hello/hello";
 
 /// Runs Kubernetes controllers that are shipped as .wasm files.
 #[derive(Parser)]
@@ -40,12 +50,26 @@ enum Command {
     New(new::New),
     /// Build a project into one .wasm file
     Build(build::Build),
+    /// Run a project on a local cluster, and reload it on every save
+    Dev(dev::Dev),
+    /// Check on a local cluster that a module settles, repairs, survives crashes and cleans up
+    Verify(verify::Verify),
     /// Run the engine
     Run(Box<run::Run>),
     /// Print the WasmController CRD
     Crd(crd::Crd),
     /// Install or upgrade a module, with its ServiceAccount and RBAC, and wait until it runs
     Install(install::Install),
+    /// Show what installing a module would change, and change nothing
+    Diff(diff::Diff),
+    /// Return to the module before
+    Rollback(rollback::Rollback),
+    /// Show each controller's module, objects, queue, rates and cost
+    Status(status::Status),
+    /// Show why an object last ran, what that run did, and what it waits for
+    Explain(explain::Explain),
+    /// Repeat a recorded run, with no cluster
+    Replay(replay::Replay),
     /// Remove what `install` made; CRDs and their objects stay
     Uninstall(uninstall::Uninstall),
     /// Show a module's manifest, permissions and digest
@@ -76,33 +100,44 @@ impl CacheDir {
     }
 }
 
+impl Command {
+    async fn execute(self) -> Result<ExitCode> {
+        let ended = match self {
+            Self::Diff(command) => return command.execute().await,
+            Self::Replay(command) => return command.execute().await,
+            Self::Verify(command) => return command.execute().await,
+            Self::New(command) => command.execute(),
+            Self::Build(command) => command.execute().await,
+            Self::Dev(command) => command.execute().await,
+            Self::Run(command) => command.execute().await,
+            Self::Crd(command) => command.execute(),
+            Self::Install(command) => command.execute().await,
+            Self::Rollback(command) => command.execute().await,
+            Self::Status(command) => command.execute().await,
+            Self::Explain(command) => command.execute().await,
+            Self::Uninstall(command) => command.execute().await,
+            Self::Inspect(command) => command.execute().await,
+            Self::Push(command) => command.execute().await,
+            Self::Completions(command) => command.execute(),
+        };
+        ended.map(|()| ExitCode::SUCCESS)
+    }
+}
+
 /// The `trimtab` binary.
 pub fn main() -> ExitCode {
     crate::Sandbox::serve_as_compiler();
     crate::install_crypto();
     let command = Cli::parse().command;
+    // For these, 1 is a finding.
+    let failure = if matches!(command, Command::Diff(_) | Command::Replay(_) | Command::Verify(_)) { 2 } else { 1 };
     let ended = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
-        let ended = runtime.block_on(async {
-            match command {
-                Command::New(command) => command.execute().await,
-                Command::Build(command) => command.execute().await,
-                Command::Run(command) => command.execute().await,
-                Command::Push(command) => command.execute().await,
-                Command::Completions(command) => command.execute(),
-                Command::Crd(command) => command.execute(),
-                Command::Install(command) => command.execute().await,
-                Command::Uninstall(command) => command.execute().await,
-                Command::Inspect(command) => command.execute().await,
-            }
-        });
+        let ended = runtime.block_on(command.execute());
         runtime.shutdown_background();
         ended
     });
-    ended.map_or_else(
-        |error| {
-            eprintln!("error: {}", printable(&crate::cluster::with_causes(&*error)));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    ended.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&crate::cluster::with_causes(&*error)));
+        failure.into()
+    })
 }

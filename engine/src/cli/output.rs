@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use console::style;
 use indicatif::ProgressBar;
 use serde_json::Value;
 use trimtab_core::text::printable;
@@ -28,6 +29,25 @@ impl Format {
 /// For people. The text may be a module's or a server's, so a terminal must not obey it.
 pub(super) fn say(text: &str) -> Result<()> {
     write(&format!("{}\n", printable(text)))
+}
+
+/// Two versions of an object as a unified diff of their YAML, in colour on a terminal. Null is absence.
+pub(super) fn show_difference(title: &str, before: &Value, after: &Value) -> Result<()> {
+    let yaml = |side: &Value| if side.is_null() { Ok(String::new()) } else { serde_saphyr::to_string(side) };
+    let (before, after) = (yaml(before)?, yaml(after)?);
+    let lines = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    write(&format!("{}\n", style(printable(title)).bold()))?;
+    for (position, line) in lines.unified_diff().to_string().lines().map(printable).enumerate() {
+        let shown = match line.chars().next() {
+            Some('@') if position == 0 => continue,
+            Some('@') => style("  ...".into()).dim(),
+            Some('+') => style(line).green(),
+            Some('-') => style(line).red(),
+            _ => style(line),
+        };
+        write(&format!("{shown}\n"))?;
+    }
+    Ok(())
 }
 
 pub(super) fn write(text: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Instant};
 
 use http::Method;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use trimtab_core::Result;
 
 use super::{Identity, Request, Resource};
@@ -23,20 +23,23 @@ pub(crate) struct Right {
     pub verb: String,
 }
 
+impl Right {
+    fn attributes(&self) -> Value {
+        let (resource, subresource) = self.resource.split_once('/').unwrap_or((&self.resource, ""));
+        json!({
+            "namespace": self.namespace, "group": self.group, "resource": resource,
+            "subresource": subresource, "name": self.name, "verb": self.verb,
+        })
+    }
+}
+
 /// Reviews of list and watch, each with the time at which it was asked.
 #[derive(Default)]
 pub(super) struct Grants(Mutex<HashMap<Right, (bool, Instant)>>);
 
 impl Identity {
     pub async fn may(&self, right: &Right) -> Result<bool> {
-        let (resource, subresource) = right.resource.split_once('/').unwrap_or((&right.resource, ""));
-        let review = json!({
-            "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": {
-                "namespace": right.namespace, "group": right.group, "resource": resource,
-                "subresource": subresource, "name": right.name, "verb": right.verb,
-            }},
-        });
+        let review = json!({"spec": {"resourceAttributes": right.attributes()}});
         let request =
             Request::new(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews").body(&review);
         match self.json(request).await {
@@ -45,6 +48,15 @@ impl Identity {
             Err(error) if error.code == 403 => Ok(false),
             Err(error) => Err(error),
         }
+    }
+
+    /// Asks about a ServiceAccount, without acting as it.
+    pub async fn account_may(&self, namespace: &str, name: &str, right: &Right) -> Result<bool> {
+        let groups = ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        let review = json!({"spec": {"user": user, "groups": groups, "resourceAttributes": right.attributes()}});
+        let request = Request::new(Method::POST, "/apis/authorization.k8s.io/v1/subjectaccessreviews").body(&review);
+        Ok(self.json(request).await?["status"]["allowed"] == true)
     }
 
     /// Whether this identity may be served from a cache of the resource, and be woken by it. If the

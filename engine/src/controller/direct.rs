@@ -8,7 +8,7 @@ use trimtab_core::{
     Backend, HostError, Key, Kind, Object, ObjectRef, Result,
     backend::{Answer, Call, Filter, Query, Verb, Write},
     limits,
-    manifest::{ControllerManifest, Index},
+    manifest::ControllerManifest,
     names, reason,
     selector::Selector,
 };
@@ -21,6 +21,7 @@ use crate::{
 
 /// One kind's children, by their parent's UID.
 type Families = HashMap<String, Vec<Object>>;
+type Snapshot = tokio::sync::Mutex<HashMap<Kind, Families>>;
 
 #[derive(Clone)]
 pub(crate) struct Direct {
@@ -30,7 +31,7 @@ pub(crate) struct Direct {
     egress: Egress,
     controllers: Arc<[ControllerManifest]>,
     /// The controller's label, and its children as they were when each kind was first asked for.
-    snapshot: Option<Arc<(String, tokio::sync::Mutex<HashMap<Kind, Families>>)>>,
+    snapshot: Option<Arc<(String, Snapshot)>>,
     /// The namespace of the object that the run is for.
     home: Option<String>,
 }
@@ -97,28 +98,8 @@ impl Direct {
     }
 
     async fn list(&self, kind: &Kind, filter: &Filter) -> Result<Vec<Object>> {
-        let declared = |name: &str| -> Result<&Index> {
-            let found = self
-                .controllers
-                .iter()
-                .flat_map(|it| &it.indexes)
-                .find(|index| index.name == name && index.kind() == *kind);
-            found.ok_or_else(|| {
-                HostError::bad_request(format!("there is no index {name:?} on {kind}; declare it in `indexes`"))
-            })
-        };
-        let index = filter
-            .index
-            .as_ref()
-            .map(|wanted| declared(&wanted.name).map(|index| (index, &wanted.value)))
-            .transpose()?;
-        let in_index = |object: &Object| {
-            index.is_none_or(|(index, value)| index.field.values(&object.parse().unwrap_or_default()).contains(value))
-        };
-        self.select(kind, filter.namespace.as_deref(), &filter.labels, limits::REPLY_BYTES, |object| {
-            filter.admits(object) && in_index(object)
-        })
-        .await
+        let admits = filter.admits_by(kind, self.controllers.iter().flat_map(|it| &it.indexes))?;
+        self.select(kind, filter.namespace.as_deref(), &filter.labels, limits::REPLY_BYTES, admits).await
     }
 
     async fn children(&self, kind: &Kind, parent_uid: &str) -> Result<Vec<Object>> {

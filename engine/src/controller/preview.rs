@@ -29,6 +29,9 @@ pub(crate) struct Forecast {
     /// The run needed a call that a dry run does not make, so its changes may be incomplete.
     pub undecided: bool,
     pub changes: Vec<Change>,
+    /// What the API server forbade, if anything.
+    #[serde(skip)]
+    pub denied: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -135,7 +138,7 @@ async fn forecast(spec: &ControllerSpec, setup: &Arc<Setup>, backend: &Direct, o
         );
     }
     let breaks = was_ready && !undecided && matches!(outcome.verdict, Verdict::Failed | Verdict::Stalled);
-    Ok(Forecast { subject, outcome, breaks, undecided, changes })
+    Ok(Forecast { subject, outcome, breaks, undecided, changes, denied: dry_run.denial().map(|error| error.message) })
 }
 
 fn change(effect: Effect, subject: &ObjectRef, dry_run: &DryRun) -> Result<Option<Change>> {

@@ -301,7 +301,7 @@ impl Controller {
         trace: &Trace,
         priority: Priority,
     ) -> Option<Duration> {
-        let spread = f64::from(self.hub.options.interval_jitter_percentage) / 100.0;
+        let spread = if outcome.exact { 0.0 } else { f64::from(self.hub.options.interval_jitter_percentage) / 100.0 };
         let mut delay =
             outcome.after.map(|after| after.min(MAX_REQUEUE).mul_f64(1.0 + spread * (2.0 * fastrand::f64() - 1.0)));
         match outcome.verdict {

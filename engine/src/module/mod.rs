@@ -88,6 +88,10 @@ impl Wasm {
         self.bytes.get(6) == Some(&1)
     }
 
+    pub fn into_component(self) -> Result<Self, String> {
+        if self.is_component() { Ok(self) } else { Self::read(crate::sandbox::componentize(&self.bytes)?.as_slice()) }
+    }
+
     pub fn hex(&self) -> &str {
         bare(&self.digest)
     }

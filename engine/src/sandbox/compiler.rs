@@ -108,12 +108,13 @@ fn precompile(mut wasm: Vec<u8>) -> Result<Vec<u8>, String> {
     if wasm.get(6) == Some(&0) {
         // The encoder trusts the lengths in a module, and panics on false ones.
         wasmtime::Module::validate(&engine, &wasm).map_err(|error| damaged(format!("{error:#}")))?;
-        let mut encoder = wit_component::ComponentEncoder::default();
-        wasm = encoder
-            .validate(true)
-            .module(&wasm)
-            .and_then(|encoder| encoder.encode())
-            .map_err(|error| damaged(format!("{error:#}")))?;
+        wasm = componentize(&wasm).map_err(damaged)?;
     }
     engine.precompile_component(&wasm).map_err(|error| damaged(format!("{error:#}")))
+}
+
+/// Wraps a valid core module that was built with wit-bindgen.
+pub(crate) fn componentize(wasm: &[u8]) -> Result<Vec<u8>, String> {
+    let mut encoder = wit_component::ComponentEncoder::default();
+    encoder.validate(true).module(wasm).and_then(|encoder| encoder.encode()).map_err(|error| format!("{error:#}"))
 }

@@ -145,17 +145,19 @@ impl Guest {
             types::Outcome::Failed(progress) => (Outcome::failed(""), progress),
             types::Outcome::Stalled(progress) => (Outcome::stalled(""), progress),
         };
-        trimtab_core::json::options::<Details>(progress.details.as_deref())?;
+        let Details { exact } = trimtab_core::json::options(progress.details.as_deref())?;
         let mut outcome = outcome.reason(progress.reason).message(progress.message);
-        outcome.after = progress.after_ms.map(Duration::from_millis);
+        (outcome.after, outcome.exact) = (progress.after_ms.map(Duration::from_millis), exact);
         Ok(outcome)
     }
 }
 
-/// An outcome's `details`, which has no keys so far.
+/// An outcome's `details`.
 #[derive(Default, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Details {}
+#[serde(deny_unknown_fields, default)]
+struct Details {
+    exact: bool,
+}
 
 #[async_trait]
 impl Reconciler for Guest {
@@ -164,9 +166,7 @@ impl Reconciler for Guest {
     }
 
     async fn finalize(&self, run: &Run) -> Result<Outcome> {
-        let mut context = run.context();
-        context["cause"] = if run.subject().is_deleting() { "deleted" } else { "unselected" }.into();
-        self.run_export(run, context, true).await
+        self.run_export(run, run.finalize_context(), true).await
     }
 
     async fn map_event(

@@ -15,6 +15,7 @@ mod wasi;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub(crate) use compiler::componentize;
 pub(crate) use config::check_config;
 pub(crate) use guest::Limits;
 pub(crate) use hooks::Hooks;

@@ -22,7 +22,6 @@ pub(crate) use holders::{Holders, remove_finalizer};
 use hosting::Slot;
 use parking_lot::Mutex;
 pub(crate) use rights::Rights;
-pub(crate) use secrets::secret_named;
 pub(crate) use settings::Policy;
 use trimtab_core::{Key, manifest::Predicate, names::Names};
 use webhooks::Webhooks;

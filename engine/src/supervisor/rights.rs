@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt};
 use kube::core::{ApiResource, GroupVersionKind};
-use trimtab_core::{Key, Kind, Result, manifest::Manifest, reason};
+use trimtab_core::{Key, Kind, Result, manifest::Manifest, memory::CLUSTER_SCOPED, reason};
 
 use super::{
     api::{ActiveWebhooks, Rule, Spec},
@@ -20,21 +20,6 @@ use crate::{
 
 const READ: [&str; 3] = ["get", "list", "watch"];
 const OWN: [&str; 6] = ["get", "list", "watch", "create", "patch", "delete"];
-/// For when there is no cluster to ask.
-const CLUSTER_SCOPED: [&str; 12] = [
-    "namespaces",
-    "nodes",
-    "persistentvolumes",
-    "storageclasses",
-    "ingressclasses",
-    "priorityclasses",
-    "runtimeclasses",
-    "clusterroles",
-    "clusterrolebindings",
-    "customresourcedefinitions",
-    "mutatingwebhookconfigurations",
-    "validatingwebhookconfigurations",
-];
 const REVIEWS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
@@ -115,7 +100,7 @@ impl Rights {
                     let plural = resource.split('/').next().unwrap_or_default();
                     let namespaced = match cluster.filter(|_| !scope.namespaces.is_empty()) {
                         Some((_, asker)) => Discovery::is_namespaced(asker, group, plural).await,
-                        None => !CLUSTER_SCOPED.contains(&plural),
+                        None => !CLUSTER_SCOPED.iter().any(|kind| guess_plural(&Kind::new("v1", kind)) == plural),
                     };
                     names.iter().for_each(|name| {
                         add(&mut rights.required, &scope.spans(namespaced), group, resource, *name, &verbs)
@@ -131,6 +116,15 @@ impl Rights {
         let reviews: Vec<_> = self.required.iter().cloned().map(review).collect();
         let reviewed: Result<Vec<_>> = futures::stream::iter(reviews).buffered(REVIEWS_AT_ONCE).try_collect().await;
         Ok(rules(reviewed?.iter().flatten()))
+    }
+
+    /// What the spec's ServiceAccount would have to be granted.
+    pub async fn lacked_by(&self, namespace: &str, spec: &Spec, asker: &Identity) -> Result<Vec<Rule>> {
+        let mut lacked = Vec::new();
+        for right in &self.required {
+            lacked.extend((!asker.account_may(namespace, spec.service_account(), right).await?).then_some(right));
+        }
+        Ok(rules(lacked.into_iter()))
     }
 
     pub fn all(&self) -> Vec<Rule> {
@@ -173,8 +167,11 @@ async fn locate(
             resolved => return Ok((resolved?, true)),
         }
     }
-    let guess = ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), kind.version(), kind.name()));
-    Ok((Resource::new(kind.clone(), &guess.plural, !CLUSTER_SCOPED.contains(&guess.plural.as_str())), false))
+    Ok((Resource::new(kind.clone(), &guess_plural(kind), !CLUSTER_SCOPED.contains(&kind.name())), false))
+}
+
+fn guess_plural(kind: &Kind) -> String {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), kind.version(), kind.name())).plural
 }
 
 /// One rule for each place and resource.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use trimtab_core::{Kind, Object, ObjectRef, Outcome, Run};
+use trimtab_core::{Kind, Object, Outcome, Run};
 
 use super::{
     api::Spec,
@@ -13,10 +13,6 @@ use super::{
 use crate::outside::{AllowedHosts, Route};
 
 pub(super) type Data = BTreeMap<String, Vec<u8>>;
-
-pub(crate) fn secret_named(name: &str) -> ObjectRef {
-    Kind::new("v1", "Secret").named(name)
-}
 
 fn data(name: &str, secret: Option<&Object>) -> Step<Data> {
     let absent = || Outcome::waiting(format!("the Secret {name} does not exist")).reason("SecretNotFound");
@@ -27,7 +23,7 @@ fn data(name: &str, secret: Option<&Object>) -> Step<Data> {
 
 /// The read subscribes, so a change to the Secret comes back here.
 async fn stored(run: &Run, name: &str) -> Step<Option<Object>> {
-    run.get_unmasked(secret_named(name)).await.map_err(unbound)
+    run.get_unmasked(Kind::new("v1", "Secret").named(name)).await.map_err(unbound)
 }
 
 pub(super) async fn read(run: &Run, name: &str) -> Step<Data> {

@@ -48,7 +48,17 @@ pub(crate) fn init(encoding: Encoding, level: Level, time: TimeFormat) {
         Level::Error => LevelFilter::ERROR,
     };
     // Libraries stay silent: at their finer levels they print request bodies.
-    let filter = Targets::new().with_target("trimtab", level);
+    send_to_stderr(Targets::new().with_target("trimtab", level), encoding, time);
+}
+
+/// Only what runs log, and the engine's warnings.
+pub(crate) fn init_for_guests() {
+    let filter =
+        Targets::new().with_target("trimtab", LevelFilter::WARN).with_target(module_path!(), LevelFilter::INFO);
+    send_to_stderr(filter, Encoding::Console, TimeFormat::Rfc3339);
+}
+
+fn send_to_stderr(filter: Targets, encoding: Encoding, time: TimeFormat) {
     let lines = tracing_subscriber::fmt::layer().event_format(Lines { encoding, time }).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(filter).with(lines).init();
 }

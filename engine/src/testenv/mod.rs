@@ -46,6 +46,7 @@ impl Error {
 pub struct Builder {
     controller_manager: bool,
     always_local: bool,
+    programs: Option<PathBuf>,
     crds: Vec<PathBuf>,
 }
 
@@ -69,12 +70,17 @@ impl Builder {
         self
     }
 
+    pub(crate) fn programs(self, folder: PathBuf) -> Self {
+        Self { programs: Some(folder), ..self }
+    }
+
     /// Returns when the API server is ready.
     pub async fn start(self) -> Result<TestEnv, Error> {
         crate::install_crypto();
         let existing = !self.always_local
             && std::env::var("USE_EXISTING_CLUSTER").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-        let plane = if existing { None } else { Some(Plane::start(self.controller_manager).await?) };
+        let plane =
+            if existing { None } else { Some(Plane::start(self.controller_manager, self.programs.as_deref()).await?) };
         let config = match &plane {
             Some(plane) => load(&plane.kubeconfig()).await?,
             None => kube::Config::infer().await.map_err(Error::new)?,

@@ -28,6 +28,7 @@ pub(super) struct Plane {
     /// The API server's, then etcd's for clients and for peers.
     ports: [u16; 3],
     with_controller_manager: bool,
+    programs: Option<PathBuf>,
 }
 
 struct Janitor(Child);
@@ -39,11 +40,11 @@ impl Drop for Janitor {
 }
 
 impl Plane {
-    pub async fn start(controller_manager: bool) -> Result<Self, Error> {
+    pub async fn start(controller_manager: bool, programs: Option<&Path>) -> Result<Self, Error> {
         // A port can be taken between our choosing it and the program's binding it.
         let mut attempts = 1..3;
         loop {
-            let mut plane = Self::prepare(controller_manager)
+            let mut plane = Self::prepare(controller_manager, programs)
                 .map_err(|error| Error::new(format!("cannot prepare a control plane: {error}")))?;
             match plane.restart(|_| Ok(())).await {
                 Err(error) if error.0.contains("address already in use") && attempts.next().is_some() => {}
@@ -90,7 +91,7 @@ impl Plane {
         Ok(())
     }
 
-    fn prepare(with_controller_manager: bool) -> Result<Self, Box<dyn std::error::Error>> {
+    fn prepare(with_controller_manager: bool, programs: Option<&Path>) -> Result<Self, Box<dyn std::error::Error>> {
         let folder = tempfile::Builder::new().prefix("trimtab-testenv-").tempdir()?;
         let janitor = Janitor(janitor(folder.path().as_os_str())?);
         let bind = || TcpListener::bind("127.0.0.1:0");
@@ -125,13 +126,15 @@ impl Plane {
             _janitor: janitor,
             ports,
             with_controller_manager,
+            programs: programs.map(Into::into),
         })
     }
 
     fn spawn(&self, name: &str, flags: &str) -> Result<Tethered, Error> {
         let grace = timeout_from("KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT")?.unwrap_or_default();
         let log = File::create(self.log_path(name)).map_err(Error::new)?;
-        let mut command = Tethered::command(locate(name)?);
+        let mut command =
+            Tethered::command(self.programs.as_ref().map_or_else(|| locate(name), |folder| Ok(folder.join(name)))?);
         command.args(flags.split_whitespace()).current_dir(self.folder.path());
         command.stdout(log.try_clone().map_err(Error::new)?).stderr(log);
         Tethered::spawn(&mut command, grace).map_err(|error| Error::new(format!("cannot start {name}: {error}")))

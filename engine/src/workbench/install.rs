@@ -28,15 +28,8 @@ pub(crate) async fn install(
     progress: Progress<'_>,
 ) -> Result<Object> {
     progress("Applying the account, the rights and the module");
-    for shared in [&bundle.namespace, &bundle.account] {
-        // One that is there already is someone else's, and stays as it is.
-        let (resource, key) = session.resource_of(shared).await?;
-        match session.user.get(&resource, &key, None).await {
-            Ok(None) => drop(session.patch(&resource, &key, PatchType::Apply, shared).await?),
-            Err(error) if error.code != 403 => return Err(error.into()),
-            _ => {}
-        }
-    }
+    session.ensure(&bundle.namespace).await?;
+    session.ensure(&bundle.account).await?;
     for grant in &bundle.grants {
         apply(session, &widened(session, grant).await?).await?;
     }
@@ -119,8 +112,9 @@ async fn narrow(
                 && wanted["metadata"]["namespace"].as_str() == key.namespace()
         };
         let history = ready.status.iter().flat_map(|status| status.history.iter().flatten());
+        let sources = history.map(|earlier| &earlier.module).chain([&ready.spec.module]);
         let in_history = kind == "ConfigMap"
-            && history.flat_map(|earlier| &earlier.module.config_map).any(|source| source.name == key.name());
+            && sources.flat_map(|source| &source.config_map).any(|source| source.name == key.name());
         if !bundle.objects().any(is_it) && !in_history {
             session.delete(&resource, &object).await?;
         }

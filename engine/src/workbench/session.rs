@@ -14,32 +14,44 @@ use crate::{
     telemetry::Metrics,
 };
 
+/// `diff` and `verify` read from the server what an engine has in its caches.
+const QPS: f64 = 500.0;
 const MANAGER: &str = "trimtab-install";
 
 pub(crate) struct Session {
     pub(super) user: Arc<Identity>,
     pub(super) discovery: Arc<Discovery>,
+    /// The context's own.
+    pub namespace: String,
+    pub(super) config: kube::Config,
 }
 
 impl Session {
     /// Fails unless the cluster answers and serves WasmControllers.
     pub async fn open(config: kube::Config) -> Result<Self> {
+        let session = Self::new(config)?;
+        session.wait_for_crd().await.map(|()| session)
+    }
+
+    pub(super) fn new(config: kube::Config) -> Result<Self> {
         let usual = EngineOptions::default();
         let settings = ApiSettings {
             timeout: usual.request_timeout,
-            qps: usual.qps,
+            qps: QPS,
             burst: usual.burst,
             review_period: usual.access_review_period,
         };
-        let user = Api::new(config, settings, Arc::new(Metrics::new(&MetricsOptions::default())?))?.identity(None)?;
-        let session = Self { user, discovery: Arc::default() };
+        let user =
+            Api::new(config.clone(), settings, Arc::new(Metrics::new(&MetricsOptions::default())?))?.identity(None)?;
+        Ok(Self { user, discovery: Arc::default(), namespace: config.default_namespace.clone(), config })
+    }
+
+    pub(super) async fn wait_for_crd(&self) -> Result<()> {
         // A CRD that was applied a moment ago may not be served yet.
         for _ in 0..20 {
-            match session.discovery.resolve(&session.user, &api::resource().kind).await {
-                Err(error) if error.is(reason::UNKNOWN_KIND) => {
-                    session.discovery.invalidate(api::resource().kind.group())
-                }
-                resolved => return Ok(resolved.map(|_| session)?),
+            match self.discovery.resolve(&self.user, &api::resource().kind).await {
+                Err(error) if error.is(reason::UNKNOWN_KIND) => self.discovery.invalidate(api::resource().kind.group()),
+                resolved => return Ok(resolved.map(drop)?),
             }
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
@@ -58,11 +70,23 @@ impl Session {
     }
 
     pub(super) async fn patch(&self, resource: &Resource, key: &Key, how: PatchType, body: &Value) -> Result<Value> {
-        let request = Request::to(Method::PATCH, resource, key.namespace(), key.name()).query("fieldManager", MANAGER);
+        let request = Request::to(Method::PATCH, resource, key.namespace(), key.name())
+            .query("fieldManager", MANAGER)
+            .query("fieldValidation", "Strict");
         Ok(self
             .user
             .json(request.query("force", if how == PatchType::Apply { "true" } else { "" }).patch(how, body))
             .await?)
+    }
+
+    /// Creates the object if it is absent. One that is there is someone else's, and stays as it is.
+    pub(super) async fn ensure(&self, object: &Value) -> Result<()> {
+        let (resource, key) = self.resource_of(object).await?;
+        match self.user.get(&resource, &key, None).await {
+            Ok(None) => self.patch(&resource, &key, PatchType::Apply, object).await.map(drop),
+            Err(error) if error.code != 403 => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn delete(&self, resource: &Resource, object: &Object) -> Result<()> {
@@ -119,4 +143,10 @@ pub(super) fn current_readiness(object: &Object) -> Option<Condition> {
     conditions.into_iter().find(|condition| {
         condition.name == trimtab_core::conditions::READY && condition.observed_generation == object.generation()
     })
+}
+
+pub(super) fn no_controller(owner: &Key) -> anyhow::Error {
+    anyhow::anyhow!(
+        "there is no WasmController {owner}; `kubectl get wasmcontrollers -A` lists them, and -n chooses the namespace"
+    )
 }

@@ -62,9 +62,7 @@ pub(crate) async fn uninstall(
         removed.push(resource.kind.at(object.key()));
     }
     if removed.is_empty() {
-        bail!(
-            "there is no WasmController {owner}; `kubectl get wasmcontrollers -A` lists them, and -n chooses the namespace"
-        );
+        return Err(super::session::no_controller(owner));
     }
     Ok(removed)
 }

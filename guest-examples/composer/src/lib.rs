@@ -91,3 +91,6 @@ fn reconcile(composition: &Composition, ctx: &Context) -> Result<Action> {
 }
 
 export_controllers!(Controller::new(reconcile).with_crd().owned_conditions(&["PartsReady"]));
+
+#[cfg(test)]
+mod tests;

@@ -19,3 +19,6 @@ fn reconcile(note: &Note, ctx: &Context) -> Result<Action> {
 }
 
 export_controllers!(Controller::new(reconcile).with_crd().owns::<ConfigMap>());
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,4 @@
-//! From an empty folder to a running controller, in each language.
+//! A project's first hour: `new`, `build`, `dev` and `verify`.
+
+mod scaffolds;
+mod verify;

@@ -1,1 +1,8 @@
-//! The examples that people would run.
+//! The examples, as their READMEs have them.
+
+mod external_secret;
+mod languages;
+mod reloader;
+mod replicator;
+mod schedule;
+mod webapp;

@@ -1,1 +1,8 @@
-//! What is in `deploy/`.
+//! What a platform team relies on: registries, signatures, webhooks, outside calls and `deploy/`.
+
+mod deployment;
+mod egress;
+mod monitoring;
+mod registries;
+mod remote_sources;
+mod webhooks;

@@ -161,7 +161,7 @@ impl Script {
                 Value::Null
             }
             "metric" => done(env::metric(&text(&argument[0]), 1.0, &[("item".into(), text(&argument[1]))])?),
-            "send" => outbound::send("GET", &text(argument), &[], &[], None)?.status.into(),
+            "send" => outbound::send("GET", &text(argument), &[], &[], options)?.status.into(),
             "context" => self.context.clone(),
             "value" => argument.clone(),
             "count" => (CALLS.fetch_add(1, Ordering::Relaxed) + 1).into(),

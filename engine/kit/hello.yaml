@@ -1,0 +1,1 @@
+../../guest-examples/note/samples/hello.yaml

@@ -1,0 +1,1 @@
+../../../languages/js/bundle.js
