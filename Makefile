@@ -3,9 +3,10 @@ SCRIPT_GUESTS := target/guests/note-python.wasm target/guests/note-js.wasm
 TOOLS := $(CURDIR)/.tools/bin
 WITH_TOOLS := KUBEBUILDER_ASSETS="$(TOOLS)"
 SOAK_MINUTES ?= 15
+ROUNDS ?= 3
 DIST = trimtab-$(shell cargo pkgid -p trimtab | sed 's/.*[#@]//')-$(shell rustc --print host-tuple)
 
-.PHONY: build demo test test-debian test-install soak bench-isolation dist guests rust-guests debug release tools
+.PHONY: build demo test test-debian test-install soak bench bench-isolation dist guests rust-guests debug release tools
 
 build: release
 	@$(MAKE) --no-print-directory guests TRIMTAB=target/release/trimtab
@@ -31,6 +32,12 @@ test-install: dist tools
 # SEED=n repeats a run.
 soak: debug release rust-guests tools
 	$(WITH_TOOLS) target/debug/trimtab-lab soak target/release/trimtab $(SOAK_MINUTES) $(SEED)
+
+# ONLY="trimtab tuned" picks contenders and parts; docs/performance.md names them.
+bench: debug build tools
+	cargo build --locked --release -p peers
+	python3 -m venv .tools/kopf && .tools/kopf/bin/pip install --quiet 'kopf==1.45.*'
+	$(WITH_TOOLS) target/debug/trimtab-lab bench $(ROUNDS) $(ONLY)
 
 bench-isolation: debug release rust-guests tools
 	$(WITH_TOOLS) target/debug/trimtab-lab isolation target/release/trimtab

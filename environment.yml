@@ -11,3 +11,4 @@ dependencies:
   - kustomize=5.8.1
   - oras=1.2.3
   - cosign=3.0.4
+  - cargo-deny=0.19.0

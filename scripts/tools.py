@@ -35,6 +35,7 @@ PACKAGES = {
     "kustomize": ["kustomize"],
     "oras": ["oras"],
     "cosign": ["cosign"],
+    "cargo-deny": ["cargo-deny"],
 }
 COMPONENTIZE_PY = "componentize-py==0.25.*"
 JCO = "@bytecodealliance/jco@1.42"
@@ -121,7 +122,7 @@ def main() -> None:
     BIN.mkdir(parents=True, exist_ok=True)
     with (TOOLS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for name in sys.argv[1:] or PACKAGES:
+        for name in sys.argv[1:] or [name for name in PACKAGES if name != "cargo-deny"]:
             provide(name)
 
 

@@ -39,6 +39,7 @@ pub use execute::{Reconciler, execute};
 pub use input::{Input, Memo, Setup};
 pub use object::{Object, Owner};
 pub use outcome::{Outcome, Verdict};
+pub use redact::secret_refusal;
 pub use reference::{Key, Kind, ObjectRef, check_name, check_namespace};
 pub use report::Report;
 pub use run::Run;

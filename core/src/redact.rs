@@ -142,7 +142,7 @@ fn leaves(tree: &Value, found: &mut Vec<String>) {
 
 /// The server quotes what it rejects, in encodings that masking cannot foresee, so only the names
 /// of the faulty fields are passed on.
-pub(crate) fn secret_refusal(error: HostError) -> HostError {
+pub fn secret_refusal(error: HostError) -> HostError {
     if !matches!(error.code, 400 | 422 | 500) || error.is_stale() {
         return error;
     }

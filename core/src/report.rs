@@ -61,16 +61,21 @@ impl Step {
 impl std::fmt::Display for Step {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { action, target, error } = self;
-        match action {
-            Action::Listed => {
-                let place = target.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
-                write!(f, "listed {}{place}", target.kind.name())
-            }
-            Action::Status => f.write_str("wrote its status"),
-            Action::Skipped => write!(f, "skipped {target}, which needed no write"),
-            _ => write!(f, "{} {target}", format!("{action:?}").to_lowercase()),
-        }?;
-        error.iter().try_for_each(|reason| write!(f, " (failed: {reason})"))
+        let place = target.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+        let ([did, to_do], what) = match action {
+            Action::Read => (["read", "read"], target.to_string()),
+            Action::Listed => (["listed", "list"], format!("{}{place}", target.kind.name())),
+            Action::Created => (["created", "create"], target.to_string()),
+            Action::Changed => (["changed", "change"], target.to_string()),
+            Action::Deleted => (["deleted", "delete"], target.to_string()),
+            Action::Status => (["wrote", "write"], "its status".into()),
+            Action::Skipped => (["skipped", "skip"], format!("{target}, which needed no write")),
+            Action::Called => (["called", "call"], target.to_string()),
+        };
+        match error {
+            None => write!(f, "{did} {what}"),
+            Some(reason) => write!(f, "could not {to_do} {what} ({reason})"),
+        }
     }
 }
 

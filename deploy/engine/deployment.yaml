@@ -73,7 +73,7 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: 10}
-          # The limit is 2,176 MiB for guests, 2 GiB for each of two compilers, and 896 MiB for the
+          # The limit is 2,432 MiB for guests, 2 GiB for each of two compilers, and 640 MiB for the
           # rest. A CPU limit would delay webhooks and the Lease's renewal.
           resources:
             requests: {cpu: 250m, memory: 1Gi, ephemeral-storage: 1Gi}

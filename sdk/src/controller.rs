@@ -55,6 +55,8 @@ fn converted<From: DeserializeOwned, To: Serialize>(
 ) -> Result<String> {
     let mut converted = serde_json::to_value(convert(decode(text)?)?)?;
     crate::crd::keep_standard_status(&decode(text)?, &mut converted);
+    // An unset `Option` would be stored as a null.
+    converted.as_object_mut().into_iter().for_each(trimtab_core::json::drop_nulls);
     Ok(encode(&converted)?)
 }
 

@@ -22,10 +22,17 @@ struct ToEngine;
 
 impl log::Log for ToEngine {
     fn enabled(&self, _: &log::Metadata) -> bool {
+        // In a test, what the rest of the process logs is not the module's.
+        #[cfg(not(target_arch = "wasm32"))]
+        return crate::testing::host::current().is_some();
+        #[cfg(target_arch = "wasm32")]
         true
     }
 
     fn log(&self, record: &log::Record) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
         let level = match record.level() {
             log::Level::Trace => Level::Trace,
             log::Level::Debug => Level::Debug,

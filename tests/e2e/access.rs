@@ -241,3 +241,16 @@ async fn a_flood_of_long_events_yields_a_few_valid_ones_and_forbidden_events_fai
     world.api.ready("Probe", "b").await;
     until!(world.engine.lines("cannot record an event").len(), 1);
 }
+
+#[tokio::test]
+async fn the_groups_that_the_engines_kubeconfig_acts_as_are_not_lent_to_a_module() {
+    let mut world = World::new().await;
+    let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(&world.admin_kubeconfig).unwrap()).unwrap();
+    kubeconfig["users"][0]["user"] =
+        merged(kubeconfig["users"][0]["user"].take(), json!({"as": "someone", "as-groups": ["system:masters"]}));
+    world.launch.kubeconfig = world.file("acting", &kubeconfig.to_string()).into();
+    world.restart().await;
+    world.grant("main", world.namespace(), all_on(&["probes", "probes/status"])).await;
+    world.offer_probe("main", json!({}), json!({})).await;
+    assert_eq!(world.script("one", json!([attempt(read("any"))])).await, json!(["Forbidden"]));
+}

@@ -103,7 +103,9 @@ async fn an_upgrade_keeps_the_users_settings_and_uninstall_removes_the_rights_la
 
     world.install("composer", &["--name", "app"]).await.ok();
     world.api.edit("WasmController", "app", json!({"spec": {"workers": 3}})).await;
-    for upgrade in ["note", "note-v2"] {
+    // The five in the history stay beside the one that runs.
+    let earlier = (0..4).map(|number| world.put_module(&format!("{number}.wasm"), &variant("note", number)));
+    for upgrade in &earlier.chain(["note".into(), "note-v2".into()]).collect::<Vec<_>>() {
         world.install(upgrade, &["--name", "app"]).await.ok();
     }
     assert_eq!(
@@ -111,7 +113,7 @@ async fn an_upgrade_keeps_the_users_settings_and_uninstall_removes_the_rights_la
             world.api.get("WasmController", "app").await["spec"]["workers"].clone(),
             world.api.names("ConfigMap").await.len()
         ),
-        (json!(3), 2)
+        (json!(3), 6)
     );
     assert!(!rules().await.contains("compositions"));
 
@@ -120,9 +122,7 @@ async fn an_upgrade_keeps_the_users_settings_and_uninstall_removes_the_rights_la
     assert_eq!(
         kinds,
         [
-            "WasmController",
-            "ConfigMap",
-            "ConfigMap",
+            "WasmController", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", 
             "ServiceAccount",
             "RoleBinding",
             "Role",

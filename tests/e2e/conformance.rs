@@ -54,7 +54,8 @@ async fn conform(acts: Vec<Act>) {
                 world.api.edit("ConfigMap", name, patch).await,
             )),
             Act::Delete(name) => {
-                drop((memory.delete(config_maps.named(name)), world.api.delete("ConfigMap", name).await))
+                memory.delete(config_maps.named(name));
+                world.api.delete("ConfigMap", name).await;
             }
             Act::Run(steps) => {
                 // What a user did reaches the engine's caches a moment later, so the run waits behind a mark.

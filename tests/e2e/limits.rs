@@ -5,7 +5,7 @@ use trimtab_tests::misbehave;
 use crate::{prelude::*, raw_guest::raw_guest};
 
 /// The manual's bound for guests' memory, with the defaults, in MiB.
-const GUEST_MEMORY_BOUND: f64 = 1024.0 + 288.0 * 4.0;
+const GUEST_MEMORY_BOUND: f64 = 1024.0 + 352.0 * 4.0;
 
 fn slow_retries(limits: Value) -> Value {
     json!({"limits": limits, "retry": {"baseDelay": "1h", "maxDelay": "1h"}})
@@ -181,7 +181,7 @@ async fn everything_that_a_guest_makes_the_host_hold_meets_a_typed_error_or_a_ca
         ("conditions", repeat(100, json!({"condition": ["C$i", true, "Set", ""]})), "LimitExceeded", "64 conditions"),
         ("samples", repeat(1500, json!({"metric": ["items", "a$i"]})), "LimitExceeded", "1000 metric samples"),
         ("option", json!({"list": kind("Secret"), "options": {"limit": 1}}), "BadRequest", "unknown field `limit`"),
-        ("outside", json!({"send": "http://127.0.0.1:1/"}), "Forbidden", "outside the cluster"),
+        ("outside", json!({"send": "http://127.0.0.1:1/"}), "Forbidden", "add it to spec.egress"),
     ];
     for (name, step, reason, cause) in cases {
         world.probe(name, json!({"script": [step]})).await;

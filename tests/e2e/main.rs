@@ -10,6 +10,8 @@ mod conformance;
 mod crashes;
 mod examples;
 mod finalizers;
+mod frozen;
+mod layers;
 mod leadership;
 mod library;
 mod limits;

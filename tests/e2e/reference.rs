@@ -59,8 +59,16 @@ fn every_metric_is_in_the_reference() {
 #[tokio::test]
 async fn every_flag_and_its_default_is_in_the_reference() {
     let (mut flags, rows) = (BTreeSet::new(), rows("commands.md"));
-    for command in ["run", "crd", "install", "uninstall", "inspect"] {
-        let help = trimtab(&[command, "-h"]).await.replace("  -n, --", "      --").replace("  -o, --", "      --");
+    let overview = trimtab(&["-h"]).await;
+    let commands = overview.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap().lines();
+    for command in
+        commands.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|it| !["", "help"].contains(it))
+    {
+        assert_says(&fs::read_to_string(root().join("docs/commands.md")).unwrap(), &format!("| trimtab {command} "));
+        let help = ["n", "o", "f", "w"]
+            .iter()
+            .fold(trimtab(&[command, "-h"]).await, |help, short| help.replace(&format!("  -{short}, --"), "      --"));
+        assert_says(&help, "\nExample");
         for entry in help.split("\nExample").next().unwrap().split("\n      --").skip(1) {
             let flag = format!("--{}", entry.split([' ', '[', '\n']).next().unwrap());
             let words = entry.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -101,6 +109,7 @@ fn every_manifest_field_is_in_the_reference() {
         ("", json!({"?": 0})),
         ("rules[].", json!({"rules": [{"?": 0}]})),
         ("metrics[].", json!({"metrics": [{"?": 0}]})),
+        ("webhooks[].", json!({"webhooks": [{"?": 0}]})),
         ("controllers[].", json!({"controllers": [{"?": 0}]})),
         ("for.", json!({"controllers": [{"for": {"?": 0}}]})),
         ("watches[].", json!({"controllers": [{"watches": [{"?": 0}]}]})),
@@ -122,4 +131,28 @@ fn every_manifest_field_is_in_the_reference() {
         );
     }
     assert_same(fields, documented("manifest.md"));
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let pages = crate::layers::files_under(root().join("docs"))
+        .into_iter()
+        .chain(["README.md", "CONTRIBUTING.md"].map(|page| root().join(page)));
+    for page in pages.filter(|page| page.extension().is_some_and(|ending| ending == "md")) {
+        for link in fs::read_to_string(&page).unwrap().split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if path.is_empty() { page.clone() } else { page.with_file_name(path) };
+            let has_heading = |text: String| {
+                text.lines().any(|line| {
+                    line.starts_with('#')
+                        && line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-") == anchor
+                })
+            };
+            assert!(
+                target.exists() && (anchor.is_empty() || has_heading(fs::read_to_string(&target).unwrap())),
+                "{}: {link}",
+                page.display()
+            );
+        }
+    }
 }

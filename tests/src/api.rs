@@ -224,8 +224,9 @@ impl Api {
 
     /// Each new version of an object of the kind. Unlike polling, it adds no delay.
     pub async fn watch(&self, kind: &str) -> BoxStream<'static, Value> {
-        let request =
-            http::Request::get(self.path(kind, "?watch=true&resourceVersion=0&timeoutSeconds=3600")).body(Vec::new());
+        let now = self.get(kind, "?resourceVersion=0&fieldSelector=metadata.name%3Dnone").await["metadata"]["resourceVersion"].clone();
+        let query = format!("?watch=true&resourceVersion={}&timeoutSeconds=3600", now.as_str().unwrap());
+        let request = http::Request::get(self.path(kind, &query)).body(Vec::new());
         let events = self.client.request_events::<Value>(request.unwrap()).await.unwrap();
         let changed = async |event| if let Ok(WatchEvent::Modified(object)) = event { Some(object) } else { None };
         events.filter_map(changed).boxed()

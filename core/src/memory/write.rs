@@ -86,6 +86,7 @@ impl Store {
         metadata.extend([("name".into(), json!(target.name)), ("namespace".into(), json!(target.namespace))]);
         metadata.retain(|_, value| !crate::json::is_zero(value));
         crate::json::drop_nulls(&mut tree);
+        tree.retain(|_, value| !target.kind.group().is_empty() || !crate::json::is_zero(value));
         after.tree = tree.into();
         if after != before {
             self.stamp(&target.kind, &before.tree, &mut after.tree);

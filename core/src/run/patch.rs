@@ -96,11 +96,19 @@ impl Run {
         let verb = Verb::Patch { how, body, force: options.force };
         let manager = self.setup().names.patch_manager(self.subject().key());
         let write = Write { target: target.clone(), subresource: options.subresource, manager, verb };
-        self.send_for_object(Action::Changed, write).await.map_err(|error| {
-            match error.is_stale() && error.code == 422 {
-                true => HostError::new(409, reason::CONFLICT, format!("{target} was replaced after this run read it")),
-                false => error,
-            }
+        let sent = self.send_for_object(Action::Changed, write).await;
+        // Only the server can tell that an apply or a strategic patch changes nothing.
+        if sent
+            .as_ref()
+            .ok()
+            .zip(current)
+            .is_some_and(|(after, before)| after.resource_version() == before.resource_version())
+        {
+            self.state().steps.last_mut().into_iter().for_each(|step| step.action = Action::Skipped);
+        }
+        sent.map_err(|error| match error.is_stale() && error.code == 422 {
+            true => HostError::new(409, reason::CONFLICT, format!("{target} was replaced after this run read it")),
+            false => error,
         })
     }
 

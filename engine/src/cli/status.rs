@@ -25,7 +25,7 @@ Rates and CPU are over about the last minute. MEMORY is the most that one run ha
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Status {
-    /// Only the WasmControllers in this namespace [default: all]
+    /// Only the WasmControllers in this namespace [default: every one]
     #[arg(short, long)]
     namespace: Option<String>,
     /// Show it anew every two seconds

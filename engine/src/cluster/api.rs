@@ -37,6 +37,8 @@ pub(crate) struct ApiSettings {
 /// One pool of connections to the API server.
 pub(crate) struct Api {
     pub client: kube::Client,
+    /// Without the kubeconfig's own `as-groups`, which the server would add to whoever we impersonate.
+    impersonating: kube::Client,
     pub settings: ApiSettings,
     pub metrics: Arc<Metrics>,
     host: String,
@@ -49,8 +51,14 @@ impl Api {
         // kube would resend any verb up to 15 times, behind the queue's back and the lease's.
         config.default_retry = false;
         let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
+        let (client, mut unmasked) = (kube::Client::try_from(config.clone())?, config);
+        let user = &mut unmasked.auth_info;
+        let acts_as_another = user.impersonate.is_some();
+        (user.impersonate, user.impersonate_uid, user.impersonate_groups, user.impersonate_user_extra) =
+            Default::default();
         Ok(Arc::new(Self {
-            client: config.try_into()?,
+            impersonating: if acts_as_another { unmasked.try_into()? } else { client.clone() },
+            client,
             settings,
             metrics,
             host,
@@ -211,7 +219,7 @@ impl Identity {
         }
         let built =
             builder.body(Body::from(request.body)).map_err(|error| HostError::bad_request(error.to_string()))?;
-        let reply = self.api.client.send(built).await;
+        let reply = if self.user.is_some() { &self.api.impersonating } else { &self.api.client }.send(built).await;
         let status = reply.as_ref().ok().map(Response::status);
         let code = status.as_ref().map_or("<error>", http::StatusCode::as_str);
         self.api.metrics.requests.with_label_values(&[code, request.method.as_str(), &self.api.host]).inc();

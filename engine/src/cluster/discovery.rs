@@ -94,13 +94,18 @@ impl Discovery {
 
     /// For a resource named as RBAC names it. One that is not served counts as namespaced.
     pub async fn is_namespaced(asker: &Identity, group: &str, plural: &str) -> bool {
-        let mut version = "v1".to_owned();
+        let mut listing = serde_json::json!({"versions": [{"groupVersion": "v1"}]});
         if !group.is_empty() {
-            let listing = asker.json(Request::new(Method::GET, "/apis").segment(group)).await.unwrap_or_default();
-            version = listing["preferredVersion"]["groupVersion"].as_str().unwrap_or("none/v1").into();
+            listing = asker.json(Request::new(Method::GET, "/apis").segment(group)).await.unwrap_or_default();
         }
-        let resources = fetch(asker, &Kind::new(&version, "")).await.unwrap_or_default();
-        resources.iter().all(|resource| resource.plural != plural || resource.namespaced)
+        for version in listing["versions"].as_array().into_iter().flatten().filter_map(|it| it["groupVersion"].as_str())
+        {
+            let resources = fetch(asker, &Kind::new(version, "")).await.unwrap_or_default();
+            if let Some(resource) = resources.iter().find(|resource| resource.plural == plural) {
+                return resource.namespaced;
+            }
+        }
+        true
     }
 
     pub fn supply(&self, resource: Arc<Resource>) {

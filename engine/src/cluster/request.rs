@@ -99,7 +99,11 @@ impl Request {
             PatchType::Apply => "application/apply-patch+yaml",
             _ => "application/merge-patch+json",
         };
-        self.body(body)
+        self = self.body(body);
+        if how == PatchType::Apply && (!self.body.is_ascii() || self.body.contains(&0x7f)) {
+            self.body = as_yaml(&String::from_utf8_lossy(&self.body)).into();
+        }
+        self
     }
 
     /// For a list: asks for metadata alone.
@@ -118,6 +122,15 @@ impl Request {
         self.leadership = leadership;
         self
     }
+}
+
+/// The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
+fn as_yaml(json: &str) -> String {
+    let is_special =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let mut yaml = String::with_capacity(json.len());
+    json.chars().for_each(|c| if is_special(c) { yaml += &format!("\\u{:04x}", c as u32) } else { yaml.push(c) });
+    yaml
 }
 
 #[cfg(test)]

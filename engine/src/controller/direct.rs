@@ -129,6 +129,20 @@ impl Direct {
         }
     }
 
+    async fn check_may_watch(&self, kind: &Kind) -> Result<()> {
+        let resource = self.resolve(kind).await?;
+        for span in self.scope.spans(resource.namespaced) {
+            if !self.identity.may_watch(&resource, span).await? {
+                return Err(HostError::new(
+                    403,
+                    reason::FORBIDDEN,
+                    format!("it may not list and watch {}", resource.full_name()),
+                ));
+            }
+        }
+        Ok(())
+    }
+
     async fn send(&self, write: &Write, dry_run: &str) -> Result<Option<Object>> {
         let resource = self.resolve(&write.target.kind).await?;
         let mut request = Request::write(&resource, write).query("dryRun", dry_run);
@@ -163,7 +177,7 @@ impl Backend for Direct {
 
     async fn call(&self, call: Call) -> Result<Answer> {
         Ok(match call {
-            Call::StartWatch(watch) => self.resolve(&watch.kind()).await.map(|_| Answer::Flag(true))?,
+            Call::StartWatch(watch) => self.check_may_watch(&watch.kind()).await.map(|()| Answer::Flag(true))?,
             Call::StopWatch(_) => Answer::Flag(false),
             Call::ActiveWatches => Answer::Watches(self.controllers.iter().flat_map(|it| it.watches.clone()).collect()),
             Call::Pause(duration) => {

@@ -74,10 +74,19 @@ impl Registry {
         Ok((digest, listing(&bytes)?))
     }
 
+    /// Whether the reference still names this manifest. Unlike a GET, this counts against no pull quota.
+    pub async fn still_names(&self, digest: &str) -> bool {
+        let request = self.request(Method::HEAD, &format!("manifests/{}", self.reference.version()));
+        let reply =
+            self.send(request.header(header::ACCEPT, ACCEPTED)).await.ok().filter(|reply| reply.status().is_success());
+        reply.is_some_and(|reply| reply.headers().get("docker-content-digest").is_some_and(|named| named == digest))
+    }
+
     pub(super) async fn referrers(&self, digest: &str) -> Result<Vec<Descriptor>, Failure> {
         let index = match self.get(&format!("referrers/{digest}"), "the referrers").await {
-            Err(Failure::NotFound(_)) => self.manifest(&digest.replace(':', "-")).await.map(|(_, index)| index),
-            found => listing(&found?),
+            Ok(reply) if listing(&reply).is_ok_and(|index| index.manifests.is_some()) => listing(&reply),
+            // Registries without that route answer 404, 400, 406 or a web page.
+            _ => self.manifest(&digest.replace(':', "-")).await.map(|(_, index)| index),
         };
         match index {
             Err(Failure::NotFound(_)) => Ok(Vec::new()),
@@ -96,14 +105,14 @@ impl Registry {
 
     pub(super) async fn put_blob(&self, media_type: &str, bytes: Bytes) -> Result<Descriptor, Failure> {
         let (digest, size) = (digest_of(&bytes), bytes.len() as u64);
-        if !self.send(self.request(Method::HEAD, &format!("blobs/{digest}"))).await?.status().is_success() {
-            let opened = accepted(self.send(self.request(Method::POST, "blobs/uploads/").body("")).await?).await?;
-            let mut url =
-                location(&opened).ok_or(Failure::Unavailable("the registry named no place to upload to".into()))?;
-            url.query_pairs_mut().append_pair("digest", &digest);
-            let upload = self.remote.client.put(url).header(header::CONTENT_TYPE, "application/octet-stream");
-            accepted(self.send(upload.body(bytes).timeout(LONG)).await?).await?;
-        }
+        // The upload is opened first, since some registries create a repository only for a token that may push.
+        let opening = self.request(Method::POST, "blobs/uploads/").header(header::CONTENT_LENGTH, 0);
+        let opened = accepted(self.send(opening).await?).await?;
+        let mut url =
+            location(&opened).ok_or(Failure::Unavailable("the registry named no place to upload to".into()))?;
+        url.query_pairs_mut().append_pair("digest", &digest);
+        let upload = self.remote.client.put(url).header(header::CONTENT_TYPE, "application/octet-stream");
+        accepted(self.send(upload.body(bytes).timeout(LONG)).await?).await?;
         Ok(Descriptor { media_type: media_type.into(), digest, size, annotations: Value::Null })
     }
 

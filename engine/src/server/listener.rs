@@ -1,6 +1,10 @@
 //! Accepts connections, with or without TLS, within limits that keep idle clients from piling up.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use hyper::server::conn::http1;
 use hyper_util::{
@@ -33,15 +37,23 @@ impl Listener {
         if address == "0" {
             return Ok(None);
         }
-        let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.into() };
-        let bound = TcpListener::bind(full).await;
+        let bound = match address.strip_prefix(':').and_then(|port| port.parse().ok()) {
+            // The first takes IPv4 too, and fails where there is no IPv6.
+            Some(port) => {
+                TcpListener::bind(
+                    &[(Ipv6Addr::UNSPECIFIED, port).into(), SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))][..],
+                )
+                .await
+            }
+            None => TcpListener::bind(address).await,
+        };
         let socket = bound.map_err(|error| {
             format!("cannot listen on {address:?}: {error}; give --{purpose}-addr a free host:port, or 0 for none")
         })?;
         Ok(Some(Self { purpose, socket }))
     }
 
-    pub fn address(&self) -> std::io::Result<std::net::SocketAddr> {
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
         self.socket.local_addr()
     }
 

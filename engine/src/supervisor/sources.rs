@@ -132,7 +132,7 @@ impl Supervisor {
         let (interval, mut login, mut keys) = (oci.interval()?, None, None);
         if let Some(name) = &oci.pull_secret {
             let config = secrets::read(run, name).await?.remove(".dockerconfigjson").unwrap_or_default();
-            login = Some(Login::from_pull_secret(&config, &reference.host).map_err(|cause| unusable(name, cause))?);
+            login = Some(Login::from_pull_secret(&config, &reference).map_err(|cause| unusable(name, cause))?);
         }
         if let Some(name) = source.verify.as_ref().map(|verify| &verify.public_key_secret) {
             keys = Some(
@@ -140,24 +140,23 @@ impl Supervisor {
             );
         }
         let question = (oci.clone(), keys, run.subject().annotation(REQUESTED_AT_ANNOTATION));
-        // Timers are jittered, so one for the next look can come early.
-        let holds = |last: &Resolved| {
-            last.question == question && (reference.digest.is_some() || last.at.elapsed() < interval / 2)
-        };
-        slot.resolved = slot.resolved.take().filter(holds);
         let pulled = async {
             let registry = Registry::new(reference.clone(), oci.insecure == Some(true), login, &self.hosts)?;
-            let artifact = match &slot.resolved {
-                Some(last) => last.artifact.clone(),
-                None => {
+            let (artifact, at) = match slot.resolved.take().filter(|last| last.question == question) {
+                // Timers are jittered, so one for the next look can come early.
+                Some(last) if reference.digest.is_some() || last.at.elapsed() < interval / 2 => {
+                    (last.artifact, last.at)
+                }
+                Some(last) if registry.still_names(&last.artifact.digest).await => (last.artifact, Instant::now()),
+                _ => {
                     let artifact = registry.resolve().await?;
                     if let Some(keys) = &question.1 {
                         registry.verify(&artifact, keys).await?;
                     }
-                    slot.resolved = Some(Resolved { question, artifact: artifact.clone(), at: Instant::now() });
-                    artifact
+                    (artifact, Instant::now())
                 }
             };
+            slot.resolved = Some(Resolved { question, artifact: artifact.clone(), at });
             let wasm = match self.archived(run, &artifact.layer).await.ok().flatten() {
                 Some(wasm) => wasm,
                 None => registry.pull(&artifact).await?,

@@ -34,9 +34,7 @@ pub(crate) struct Difference {
 
 impl Difference {
     pub fn is_empty(&self) -> bool {
-        self.objects.iter().all(|object| object.changes.is_empty() && !object.breaks)
-            && self.crds.is_empty()
-            && self.new_permissions.as_ref().is_none_or(Vec::is_empty)
+        self.objects.is_empty() && self.crds.is_empty() && self.new_permissions.as_ref().is_none_or(Vec::is_empty)
     }
 }
 
@@ -84,24 +82,19 @@ pub(crate) async fn diff(
         session.egress(&owner, &spec, hosts).await.context("cannot let the module call out from this machine")?;
     let backend = Direct::new(session.user.clone(), session.discovery.clone(), scope, egress, &manifest.controllers);
     for controller in module.controllers(&owner, &manifest, &spec)? {
-        let mut note = |forecast: Forecast| {
-            if found.summary.objects.is_multiple_of(100) {
-                progress(&format!(
-                    "Trying it on each {}: {} so far",
-                    forecast.subject.kind.name(),
-                    found.summary.objects
-                ));
-            }
+        let mut denied = None;
+        let mut note = |mut forecast: Forecast| {
+            denied = denied.take().or(forecast.denied.take());
             found.summary.count(&forecast);
+            if found.summary.objects.is_multiple_of(100) {
+                progress(&format!("Tried it on {} objects", found.summary.objects));
+            }
             let matters = forecast.breaks || forecast.undecided || !forecast.changes.is_empty();
             found.objects.extend(matters.then_some(forecast));
         };
         preview(&controller, &backend, &mut note).await?;
+        denied.map_or(Ok(()), |cause| Err(anyhow!("a dry run needs the rights of the real one: {cause}")))?;
     }
-    let denied = found.objects.iter().find(|forecast| forecast.denied.is_some());
-    denied.map_or(Ok(()), |it| {
-        Err(anyhow!("a dry run needs the rights of the real one: {}", it.denied.as_deref().unwrap_or_default()))
-    })?;
     Ok(found)
 }
 

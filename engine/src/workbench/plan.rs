@@ -66,8 +66,8 @@ impl Installation {
             spec.module = self.source(module, spec.module)?;
         }
         let manifest = module.describe(&owner, &spec.config()).await?;
-        check_config(&manifest, &spec.config())
-            .map_err(|cause| anyhow!("{cause}; give the configuration with --config FILE"))?;
+        let place = if self.spec.is_some() { "in a WasmController's spec.config" } else { "with --config FILE" };
+        check_config(&manifest, &spec.config()).map_err(|cause| anyhow!("{cause}; give the configuration {place}"))?;
         Ok((Bundle::new(&owner, spec, &module.wasm, &manifest, session).await?, existing))
     }
 
@@ -116,7 +116,7 @@ async fn check_account_is_free(session: &Session, owner: &Key) -> Result<()> {
     match session.user.get(&accounts, owner, None).await? {
         Some(account) if account.label(label) != Some(value) => {
             bail!(
-                "the module's name is that of the ServiceAccount {owner}, which is someone else's; choose another with --name, or repeat it there to run with that account's rights"
+                "the module's name is that of the ServiceAccount {owner}, which is someone else's; choose another with --name or in a WasmController among the samples, or repeat it there to run with that account's rights"
             )
         }
         _ => Ok(()),

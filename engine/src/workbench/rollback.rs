@@ -14,13 +14,37 @@ use crate::{
     supervisor::api::{ModuleSource, Status, WasmController},
 };
 
+/// With these, a tag or a ConfigMap holds another module than the one that runs.
+const MODULE_REFUSALS: [&str; 8] = [
+    "UpgradeHeld",
+    "DryRunFailed",
+    "InvalidModule",
+    "InvalidConfig",
+    "DigestMismatch",
+    "SignatureRefused",
+    "MissingRules",
+    "CRDRefused",
+];
+
+/// Whether `pinned` is what the engine made of `asked`.
+fn is_pinning(pinned: &ModuleSource, asked: &ModuleSource) -> bool {
+    let same_artifact = match (&pinned.oci, &asked.oci) {
+        (Some(pinned), Some(asked)) => {
+            pinned.r#ref == asked.r#ref || pinned.r#ref.starts_with(&format!("{}@", asked.r#ref))
+        }
+        (pinned, asked) => pinned == asked,
+    };
+    same_artifact && (&pinned.config_map, &pinned.file, &pinned.http) == (&asked.config_map, &asked.file, &asked.http)
+}
+
 /// While the spec asks for a module that was refused or is held, the one before is the one that runs.
 fn choose(stored: &WasmController, status: &Status, to: Option<&str>) -> Result<(String, ModuleSource)> {
     let active = status.active.as_ref().context("it has never run a module")?;
     let mut known: Vec<_> = status.history.iter().flatten().map(|it| (&it.digest, &it.version, &it.module)).collect();
-    let is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
-    let unpinned = |source: &ModuleSource| ModuleSource { sha256: None, ..source.clone() };
-    if !is_ready && (status.held.is_some() || unpinned(&stored.spec.module) != unpinned(&active.spec.module)) {
+    let refusal = status.conditions.iter().flatten().find(|it| it.type_ == "Ready" && it.status != "True");
+    if refusal.is_some_and(|it| {
+        MODULE_REFUSALS.contains(&&*it.reason) || !is_pinning(&active.spec.module, &stored.spec.module)
+    }) {
         known.insert(0, (&active.digest, &active.version, &active.spec.module));
     }
     let fits = |digest: &str, version: &str| {

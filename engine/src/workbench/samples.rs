@@ -3,11 +3,15 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use http::Method;
 use serde_json::{Value, json};
-use trimtab_core::{Key, Kind, ObjectRef, manifest::Manifest, options::PatchType, reason};
+use trimtab_core::{HostError, Key, Kind, ObjectRef, manifest::Manifest, names, options::PatchType, reason};
 
 use super::{Session, documents::read_objects};
-use crate::supervisor::api::{self, SpecOptions};
+use crate::{
+    cluster::Request,
+    supervisor::api::{self, SpecOptions},
+};
 
 /// For a kind whose CRD was applied a moment ago.
 const SERVED_WITHIN: Duration = Duration::from_secs(5);
@@ -26,6 +30,20 @@ pub(super) fn kind_of(object: &Value) -> Kind {
     Kind::new(object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
 }
 
+/// A sample may have come from `kubectl get`, with ties to the cluster that it came from.
+fn uproot(object: &mut Value) {
+    let Some(members) = object.as_object_mut() else { return };
+    let status = members.remove_entry("status");
+    trimtab_core::drift::normalise(members, &Kind::new("", ""));
+    members.extend(status);
+    let metadata = trimtab_core::json::object_at(members, "metadata");
+    metadata.remove("ownerReferences");
+    let finalizers = metadata.get_mut("finalizers").and_then(Value::as_array_mut);
+    finalizers
+        .into_iter()
+        .for_each(|all| all.retain(|name| !name.as_str().is_some_and(|name| name.starts_with(names::DOMAIN))));
+}
+
 impl Samples {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let is_controller = |object: &Value| kind_of(object).same_objects(&api::resource().kind);
@@ -36,10 +54,7 @@ impl Samples {
             controllers.len()
         );
         objects.sort_by_key(|object| object["kind"] != "Namespace" && object["kind"] != "CustomResourceDefinition");
-        for object in objects.iter_mut().filter_map(Value::as_object_mut) {
-            // A sample may have come from `kubectl get`.
-            trimtab_core::drift::normalise(object, &Kind::new("", ""));
-        }
+        objects.iter_mut().for_each(uproot);
         let controller = controllers.into_iter().next().unwrap_or_default();
         let mut spec = controller["spec"].as_object().cloned().unwrap_or_default();
         spec.remove("module");
@@ -73,6 +88,22 @@ impl Samples {
 }
 
 impl Session {
+    /// With its status, since no other controller runs to give it one.
+    pub(super) async fn apply_surrounding(&self, object: &Value) -> Result<ObjectRef> {
+        let target = self.apply_sample(object).await?;
+        if object["status"].is_object() && object["kind"] != "CustomResourceDefinition" {
+            let resource = self.discovery.resolve(&self.user, &target.kind).await?;
+            let request =
+                Request::to(Method::PATCH, &resource, target.namespace.as_deref(), &target.name).segment("status");
+            let set = self.user.send(request.patch(PatchType::Merge, &json!({"status": object["status"]}))).await;
+            // Without the subresource, the apply has stored it.
+            set.map(drop)
+                .or_else(|error| if error.is(reason::NOT_FOUND) { Ok(()) } else { Err(error) })
+                .with_context(|| format!("cannot set the status of {target}"))?;
+        }
+        Ok(target)
+    }
+
     /// Creates its namespace if need be. A misspelt field is an error.
     pub(super) async fn apply_sample(&self, object: &Value) -> Result<ObjectRef> {
         let (kind, deadline) = (kind_of(object), tokio::time::Instant::now() + SERVED_WITHIN);
@@ -94,6 +125,10 @@ impl Session {
             }
             self.patch(&resource, &key, PatchType::Apply, object).await.map(|_| kind.at(&key))
         };
-        applied.await.with_context(|| format!("cannot apply the sample {}", kind.named(name)))
+        let withheld = |error: anyhow::Error| match error.downcast::<HostError>() {
+            Ok(refusal) if kind.is_secret() => trimtab_core::secret_refusal(refusal).into(),
+            other => other.map_or_else(|error| error, Into::into),
+        };
+        applied.await.map_err(withheld).with_context(|| format!("cannot apply the sample {}", kind.named(name)))
     }
 }

@@ -126,14 +126,13 @@ impl Stand {
         }
         super::project::put(&self.modules.path().join(&path), &module.wasm.bytes)?;
         let source = ModuleSource { file: Some(FileSource { path }), ..ModuleSource::default() };
-        let mut wanted = Installation {
+        let wanted = Installation {
             namespace: samples.namespace.clone().unwrap_or_else(|| self.session.namespace.clone()),
             name: samples.name.clone(),
             spec: Some(Spec { module: source, options: samples.options.clone() }),
             ..Installation::default()
         };
         let owner = wanted.owner(module).await?;
-        wanted.name = Some(owner.name().into());
         let (mut bundle, existing) = wanted.plan(module, Some(&self.session)).await?;
         let mark =
             existing.as_ref().map(|stored| stored.metadata.labels.as_ref().and_then(|labels| labels.get(DEV_LABEL)));
@@ -145,7 +144,7 @@ impl Stand {
         let spec: Spec = serde_json::from_value(bundle.controller["spec"].clone())?;
         let manifest = module.describe(&owner, &spec.config()).await?;
         for surrounding in samples.split(&manifest).1 {
-            self.session.apply_sample(surrounding).await?;
+            self.session.apply_surrounding(surrounding).await?;
         }
         if let Some(renamed) = self.offered.replace(owner.clone()).filter(|before| *before != owner) {
             uninstall(&self.session, &renamed, true, LOADED_WITHIN, &|_| ()).await?;

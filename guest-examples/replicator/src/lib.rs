@@ -28,6 +28,8 @@ fn reconcile(source: &DynamicObject, ctx: &Context) -> Result<Action> {
         // A Secret's type, and an immutable object's data, can only be changed by replacing it.
         match ctx.apply_with(&copy, ApplyOptions::new().update(Update::Recreate)) {
             Err(error) if error.is(reason::NOT_OWNED) => taken.push(namespace.name_any()),
+            // The namespace is outside the WasmController's scope.
+            Err(error) if error.is(reason::ACCESS_DENIED) => {}
             applied => drop(applied?),
         }
     }

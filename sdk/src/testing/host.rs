@@ -21,7 +21,7 @@ pub(super) fn serving<T>(run: &Run, export: impl FnOnce() -> T) -> T {
     returned
 }
 
-fn current() -> Option<Run> {
+pub(crate) fn current() -> Option<Run> {
     CURRENT.with_borrow(|run| run.as_ref().map(Run::share))
 }
 
@@ -174,7 +174,7 @@ pub(crate) mod env {
 
     /// The test harness shows it if the test fails.
     pub fn log(level: Level, message: &str, fields: Option<&str>) {
-        eprintln!("{level:?} {message} {}", fields.unwrap_or_default());
+        eprintln!("{}: {message} {}", format!("{level:?}").trim_start_matches("Level::"), fields.unwrap_or_default());
     }
 
     pub fn now() -> u64 {

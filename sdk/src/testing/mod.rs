@@ -182,7 +182,8 @@ impl Cluster {
 
 /// Running.
 impl Cluster {
-    /// Runs the module once over an object, and says how that ended.
+    /// Runs the module once over an object, and says how that ended. Of several controllers, the first
+    /// that is not done speaks.
     #[track_caller]
     pub fn run(&mut self, target: ObjectRef) -> Action {
         let target = self.locate(target);
@@ -190,7 +191,8 @@ impl Cluster {
         for controller in
             self.manifest.controllers.clone().iter().filter(|it| it.subject.kind().same_objects(&target.kind))
         {
-            ending = self.run_one(controller, &target.key()).ok_or(()).or(ending);
+            let earlier = ending.as_ref().ok().filter(|it: &&Action| it.verdict != crate::Verdict::Done).cloned();
+            ending = earlier.or(self.run_one(controller, &target.key())).ok_or(()).or(ending);
         }
         must("run", ending)
     }

@@ -1,4 +1,8 @@
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use tempfile::TempDir;
 use trimtab::testenv::Tethered;
@@ -8,6 +12,9 @@ use trimtab_tests::{
 };
 
 use crate::prelude::*;
+
+/// Long enough for one that gives way to all the other tests.
+const FIRST_BUILD: Duration = Duration::from_secs(20 * 60);
 
 /// A user's terminal, outside the checkout, with `trimtab` and `kubectl` on its PATH.
 struct Terminal {
@@ -79,20 +86,22 @@ impl Dev {
         dev
     }
 
-    /// The next line with this text. A build takes what it takes, so only silence counts against it.
+    /// The next line with this text.
     async fn says(&mut self, text: &str) -> String {
+        let began = Instant::now();
         loop {
-            let next = wait_for(text, async || {
-                let said = fs::read_to_string(&self.log).unwrap();
-                let line = said[self.read..].split_inclusive('\n').next().filter(|line| line.ends_with('\n'));
-                assert!(line.is_some() || self.process.exit_status().is_none(), "it ended: {said}");
-                line.map(String::from).ok_or_else(|| said.clone())
-            });
-            let line = next.await;
-            self.read += line.len();
-            if line.contains(text) {
-                return line;
+            let said = fs::read_to_string(&self.log).unwrap();
+            for line in said[self.read..].split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+                self.read += line.len();
+                if line.contains(text) {
+                    return line.into();
+                }
             }
+            assert!(
+                self.process.exit_status().is_none() && began.elapsed() < FIRST_BUILD,
+                "{text:?} did not come: {said}"
+            );
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 }
@@ -155,16 +164,16 @@ async fn python_and_javascript_projects_pass_their_tests_and_build() {
 async fn dev_on_a_given_cluster_takes_its_wasmcontroller_away_again() {
     let (cluster, mut terminal) = (prepared_cluster(false).await, Terminal::new());
     let api = trimtab_tests::api::Api::new(cluster.config(), "default");
-    terminal.run("trimtab new hello").await.ok();
+    terminal.run("trimtab new memo").await.ok();
     let command =
-        format!("trimtab dev hello --context testenv --kubeconfig {}", cluster.kubeconfig().unwrap().display());
+        format!("trimtab dev memo --context testenv --kubeconfig {}", cluster.kubeconfig().unwrap().display());
     let mut dev = Dev::start(&mut terminal, &command).await;
-    dev.says("Hello default/hello: done").await;
-    terminal.edit("hello/samples/hello.yaml", "text:", "txet:");
-    assert_says(&dev.says("cannot apply the sample Hello hello").await, "txet");
+    dev.says("Memo default/hello: done").await;
+    terminal.edit("memo/samples/hello.yaml", "text:", "txet:");
+    assert_says(&dev.says("cannot apply the sample Memo hello").await, "txet");
 
     drop(dev);
-    assert!(!api.exists("WasmController", "hello").await && !api.exists("ServiceAccount", "hello").await);
+    assert!(!api.exists("WasmController", "memo").await && !api.exists("ServiceAccount", "memo").await);
     assert!(api.exists("ConfigMap", "hello").await);
 }
 

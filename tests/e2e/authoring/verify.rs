@@ -132,3 +132,35 @@ async fn unusable_samples_are_an_error_and_no_verdict() {
         output.fails_with(message);
     }
 }
+
+#[tokio::test]
+async fn a_patch_that_changes_nothing_an_exported_sample_and_a_bystander_are_no_faults() {
+    let script = json!([{"patch": merged(named("ConfigMap", "ledger"), json!({"namespace": "default"})), "how": "strategic", "body": {"data": {"$name": "seen"}}}]);
+    let rules = all_on(&["configmaps"]);
+    let config = json!({"quiet": true, "script": script, "manifest": {"name": "probe", "controllers": [{"for": kind("Namespace")}], "rules": rules}});
+    let exported = json!({"metadata": {"uid": "1", "resourceVersion": "7", "finalizers": ["trimtab.dev/elsewhere"]}});
+    let samples = json!([
+        object("WasmController", "probe", json!({"spec": {"config": config}})),
+        object("Namespace", "team", exported),
+        config_map("ledger", "")
+    ]);
+    assert_passes(verify("probe", &["-"], &samples.to_string()).await);
+}
+
+#[tokio::test]
+async fn a_kind_that_never_comes_and_a_forbidden_watch_are_caught_and_a_bad_secret_is_not_quoted() {
+    let mistyped = json!({"script": [{"apply": {"apiVersion": "v2", "kind": "ConfigMap", "metadata": {"name": "a"}}}], "scriptEnds": {"as": "waiting"}});
+    assert_caught(json!({}), mistyped, "settle", &["UnknownKind"]).await;
+    assert_caught(
+        json!({}),
+        json!({"script": [{"watch": merged(kind("Secret"), json!({"name": "all"}))}]}),
+        "permissions",
+        &["secrets"],
+    )
+    .await;
+    let said =
+        verify("note", &["-"], "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {password: 12345678}}")
+            .await
+            .stderr;
+    assert!(said.contains("cannot apply the sample Secret a") && !said.contains("12345678"), "{said}");
+}

@@ -2,6 +2,9 @@
 
 use crate::prelude::*;
 
+/// With characters that YAML refuses, or takes for line breaks.
+const ODD_TEXT: &str = "Grüße, 世界 🚀 \u{7f}\u{80}\u{85}\u{2028} \u{ffff}";
+
 async fn keeps_notes(module: &str, exception: Option<&str>) {
     let cluster = prepared_cluster(false).await;
     let world = World::on(&cluster, |launch| launch).await;
@@ -16,10 +19,10 @@ async fn keeps_notes(module: &str, exception: Option<&str>) {
     world.apply_samples("note").await;
     world.api.ready("Note", "hello").await;
     assert_eq!(text_of(&world, "hello").await, "Hello, cluster");
-    world.api.edit("Note", "hello", json!({"spec": {"text": "Grüße, 世界 🚀"}})).await;
-    until!(text_of(&world, "hello").await, "Grüße, 世界 🚀");
+    world.api.edit("Note", "hello", json!({"spec": {"text": ODD_TEXT}})).await;
+    until!(text_of(&world, "hello").await, ODD_TEXT);
     world.api.edit("ConfigMap", "hello", json!({"data": {"text": "edited"}})).await;
-    until!(text_of(&world, "hello").await, "Grüße, 世界 🚀");
+    until!(text_of(&world, "hello").await, ODD_TEXT);
 
     world.api.apply(&config_map("taken", "theirs")).await;
     world.api.put("Note", "taken", json!({"spec": {"text": "mine"}})).await;

@@ -114,6 +114,11 @@ async fn oras_pulls_ours_we_run_its_and_an_outage_stops_nothing() {
     registry.run("oras", "push --plain-http HOST/note:stable v2.wasm:application/wasm").await.ok();
     until!(text_of(&world, "hello").await, "ONE");
     world.api.ready("WasmController", "note").await;
+    let log = || fs::read_to_string(registry.folder.path().join("log")).unwrap();
+    let asked = |method: &str| log().matches(&format!("\"{method} /v2/note/manifests/stable")).count();
+    let (pulls, looks) = (asked("GET"), asked("HEAD"));
+    until!(asked("HEAD") >= looks + 2);
+    assert_eq!(asked("GET"), pulls, "following a tag must use up no pull quota");
     world.trimtab(&["rollback", "note", "-n", world.namespace()]).await.ok();
     assert_says(
         world.api.get("WasmController", "note").await["spec"]["module"]["oci"]["ref"].as_str().unwrap(),

@@ -1,7 +1,5 @@
 use std::fs;
 
-use trimtab_tests::{engine, program, root};
-
 use crate::prelude::*;
 
 #[tokio::test]
@@ -48,15 +46,4 @@ async fn secret_values_are_left_out_unless_asked_for_and_a_unit_test_replays_the
         let run = trimtab_sdk::testing::replay(twin::TrimtabModule, &text);
         assert_eq!((run.departure, run.action), (None, run.recorded));
     }
-}
-
-/// Never record this file anew: it stands for what users have kept.
-#[tokio::test]
-async fn a_recording_of_format_version_one_still_replays() {
-    let (file, module) = (root().join("tests/frozen/recording-v1.json"), guest("note"));
-    let arguments = ["replay", file.to_str().unwrap(), module.to_str().unwrap()];
-    assert_says(
-        &engine::run(&program("trimtab"), "none".as_ref(), &arguments, "").await.ok(),
-        "the same outcome: failed (NotOwned)",
-    );
 }

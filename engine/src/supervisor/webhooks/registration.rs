@@ -136,6 +136,15 @@ impl Supervisor {
         let resource = hub.cache.discovery.resolve(&hub.identity, &kind).await?;
         let by_name = |operator: &str, names: Value| json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": operator, "values": names}]});
         let namespaces = match &release.settings.scope.namespaces {
+            // The server applies no namespace selector to such a kind.
+            scope if !scope.is_empty() && !resource.namespaced && kind.name() != "Namespace" => {
+                let message = format!(
+                    "the webhook {} would see every {}, beyond spec.scope; remove the scope",
+                    webhook.name,
+                    kind.name()
+                );
+                return Err(Outcome::stalled(message).reason("WebhooksRefused"));
+            }
             scope if !scope.is_empty() => by_name("In", json!(scope)),
             // A webhook that is down must not keep the engine, or the cluster, from starting.
             _ if release.manifest.crd_of(&kind).is_none() => by_name("NotIn", json!(["kube-system", webhooks.home])),

@@ -15,48 +15,54 @@ const QUIET: Duration = Duration::from_millis(50);
 const GENERATED: [&str; 4] = ["target", "node_modules", "__pycache__", "Cargo.lock"];
 
 pub(crate) struct Saves {
-    root: PathBuf,
+    roots: Vec<PathBuf>,
     watcher: RecommendedWatcher,
-    changed: UnboundedReceiver<PathBuf>,
+    changed: UnboundedReceiver<()>,
 }
 
 fn is_source(root: &Path, path: &Path) -> bool {
-    let is_noise = |name: &str| GENERATED.contains(&name) || name.starts_with(['.', '#']) || name.ends_with('~');
+    let is_noise = |name: &str| {
+        GENERATED.contains(&name) || name.starts_with(['.', '#']) || name.ends_with('~') || name.ends_with(".log")
+    };
     path.strip_prefix(root).is_ok_and(|within| !within.iter().any(|name| is_noise(&name.to_string_lossy())))
 }
 
 impl Saves {
-    pub fn watch(root: &Path) -> Result<Self> {
-        let ((sender, changed), within) = (unbounded_channel(), root.to_owned());
+    pub fn watch(project: &Path, samples: &[PathBuf]) -> Result<Self> {
+        let roots: Vec<PathBuf> = samples.iter().flat_map(|path| path.canonicalize()).chain([project.into()]).collect();
+        let ((sender, changed), within) = (unbounded_channel(), roots.clone());
         let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
-            let paths = event
+            let mut paths = event
                 .into_iter()
                 .filter(|event| !matches!(event.kind, EventKind::Access(_)))
                 .flat_map(|event| event.paths);
-            paths.filter(|path| is_source(&within, path)).for_each(|path| drop(sender.send(path)));
+            if paths.any(|path| within.iter().any(|root| is_source(root, &path))) {
+                sender.send(()).ok();
+            }
         })?;
-        let mut saves = Self { root: root.into(), watcher, changed };
-        saves.cover().with_context(|| format!("cannot watch {}", root.display())).map(|()| saves)
+        let mut saves = Self { roots, watcher, changed };
+        saves.cover().with_context(|| format!("cannot watch {}", project.display())).map(|()| saves)
     }
 
     /// Folder by folder, since a watch on all of `target` would use up the system's watches.
     fn cover(&mut self) -> Result<()> {
-        self.watcher.watch(&self.root, RecursiveMode::NonRecursive)?;
-        let folders = self.root.read_dir()?.flatten().map(|entry| entry.path());
-        for folder in folders.filter(|path| path.is_dir() && is_source(&self.root, path)) {
-            self.watcher.watch(&folder, RecursiveMode::Recursive)?;
+        for root in &self.roots {
+            // An editor replaces a file, and a watch on the file would go with the old one.
+            self.watcher
+                .watch(root.parent().filter(|_| root.is_file()).unwrap_or(root), RecursiveMode::NonRecursive)?;
+            let folders = root.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            for folder in folders.filter(|path| path.is_dir() && is_source(root, path)) {
+                self.watcher.watch(&folder, RecursiveMode::Recursive)?;
+            }
         }
         Ok(())
     }
 
-    /// What has changed since the last call; it waits until something has.
-    pub async fn next(&mut self) -> Vec<PathBuf> {
-        let mut paths = Vec::from_iter(self.changed.recv().await);
-        while let Ok(Some(path)) = tokio::time::timeout(QUIET, self.changed.recv()).await {
-            paths.push(path);
-        }
+    /// Waits until something has changed since the last call.
+    pub async fn next(&mut self) {
+        self.changed.recv().await;
+        while let Ok(Some(())) = tokio::time::timeout(QUIET, self.changed.recv()).await {}
         // A folder may have come, and may be gone again.
         self.cover().ok();
-        paths
     }
 }

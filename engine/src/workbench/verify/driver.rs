@@ -2,7 +2,7 @@
 //! when all is still and can crash at a write of its choice.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -31,6 +31,8 @@ pub(super) struct Driver {
     backend: Arc<Direct>,
     /// By controller and UID.
     objects: HashMap<(usize, String), Memory>,
+    /// The UIDs of objects that were there before the samples, such as the Namespace `default`.
+    bystanders: BTreeSet<String>,
     /// Everything that was written to.
     pub touched: BTreeSet<ObjectRef>,
     pub created: BTreeSet<ObjectRef>,
@@ -49,7 +51,7 @@ struct Memory {
 #[derive(Default)]
 pub(super) struct Round {
     pub steps: Vec<Step>,
-    pub outcomes: BTreeMap<ObjectRef, Outcome>,
+    pub outcomes: Vec<(ObjectRef, Outcome)>,
 }
 
 impl Round {
@@ -57,9 +59,11 @@ impl Round {
         self.steps.iter().filter(|step| step.wrote())
     }
 
+    /// Waiting for a kind counts, since no CRD will come.
     pub fn failure(&self) -> Option<String> {
-        let (target, outcome) =
-            self.outcomes.iter().find(|(_, it)| matches!(it.verdict, Verdict::Failed | Verdict::Stalled))?;
+        let (target, outcome) = self.outcomes.iter().find(|(_, it)| {
+            matches!(it.verdict, Verdict::Failed | Verdict::Stalled) || it.reason == trimtab_core::reason::UNKNOWN_KIND
+        })?;
         Some(format!("{target} ends as {}", crate::controller::Ending::from(outcome)))
     }
 
@@ -88,9 +92,23 @@ impl Round {
 }
 
 impl Driver {
-    pub fn new(controllers: Vec<ControllerSpec>, backend: Direct) -> Self {
-        let (objects, touched, created) = Default::default();
-        Self { controllers, backend: Arc::new(backend), objects, touched, created, denial: None, runs: 0 }
+    pub async fn new(controllers: Vec<ControllerSpec>, backend: Direct) -> Result<Self> {
+        let (objects, touched, created, mut bystanders): (_, _, _, BTreeSet<_>) = Default::default();
+        for controller in &controllers {
+            bystanders.extend(
+                backend.subjects(&controller.setup.manifest.subject.kind()).await?.iter().map(|it| it.uid().into()),
+            );
+        }
+        Ok(Self {
+            controllers,
+            backend: Arc::new(backend),
+            objects,
+            bystanders,
+            touched,
+            created,
+            denial: None,
+            runs: 0,
+        })
     }
 
     /// As after a restart.
@@ -140,12 +158,13 @@ impl Driver {
             let setup = self.controllers[position].setup.clone();
             let (subject, kind) = (&setup.manifest.subject, setup.manifest.subject.kind());
             for object in self.backend.subjects(&kind).await? {
-                if subject.selects(&object) || object.has_finalizer(&setup.names.finalizer) {
+                let is_its = subject.selects(&object) || object.has_finalizer(&setup.names.finalizer);
+                if is_its && !self.bystanders.contains(object.uid()) {
                     let target = kind.at(object.key());
                     let report = self.run(position, backend.clone(), object).await?;
                     self.note(&target, &report);
                     round.steps.extend(report.steps);
-                    round.outcomes.insert(target, report.outcome);
+                    round.outcomes.push((target, report.outcome));
                 }
             }
         }

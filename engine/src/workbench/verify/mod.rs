@@ -97,7 +97,8 @@ pub(crate) async fn verify(
         driver: Driver::new(
             controllers,
             Direct::new(identity, session.discovery.clone(), scope, egress, &manifest.controllers),
-        ),
+        )
+        .await?,
         owned: manifest.controllers.iter().flat_map(|controller| controller.owns.clone()).collect(),
         usual: Default::default(),
         progress,
@@ -149,11 +150,11 @@ impl Trial<'_> {
         if let Some(failure) = last.failure() {
             bail!(Fault::new(
                 failure,
-                "the sample is not one that it accepts, or something that it needs is not among the samples"
+                "the sample is not one that it accepts, or an object or a CRD that it needs is not among the samples"
             ));
         }
         let waiting =
-            last.outcomes.values().filter(|outcome| outcome.verdict == trimtab_core::Verdict::Waiting).count();
+            last.outcomes.iter().filter(|(_, outcome)| outcome.verdict == trimtab_core::Verdict::Waiting).count();
         Ok(format!("{} done, {waiting} waiting", last.outcomes.len() - waiting))
     }
 

@@ -62,7 +62,7 @@ impl Scene<'_> {
     pub async fn create_samples(&mut self) -> Result<()> {
         self.applied.clear();
         for surrounding in &self.surroundings {
-            self.placed.insert(self.session.apply_sample(surrounding).await?);
+            self.placed.insert(self.session.apply_surrounding(surrounding).await?);
         }
         for sample in &self.samples {
             self.applied.push(self.session.apply_sample(sample).await?);

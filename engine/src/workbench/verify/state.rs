@@ -29,7 +29,12 @@ fn flatten(tree: &Value, path: String, leaves: &mut BTreeMap<String, Value>) {
         Value::Array(items) => {
             items.iter().enumerate().for_each(|(at, item)| flatten(item, format!("{path}[{at}]"), leaves))
         }
-        Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => drop(leaves.insert(path, "a time".into())),
+        Value::String(text) => {
+            let is_time =
+                |word: &str| word.trim_matches(|c: char| !c.is_alphanumeric()).parse::<jiff::Timestamp>().is_ok();
+            let words: Vec<&str> = text.split(' ').map(|word| if is_time(word) { "a time" } else { word }).collect();
+            leaves.insert(path, words.join(" ").into());
+        }
         leaf => drop(leaves.insert(path, leaf.clone())),
     }
 }
@@ -87,13 +92,16 @@ mod tests {
     #[test]
     fn only_what_two_undisturbed_tries_share_must_be_the_same() {
         let one = |ip: u32, port: u32, generated: &str| {
-            state(&[("a", json!({"ip": ip, "port": port})), (generated, json!({}))])
+            state(&[
+                ("a", json!({"ip": ip, "port": port, "next": format!("at 203{}-01-01T00:00:00Z.", ip / 3)})),
+                (generated, json!({})),
+            ])
         };
         let usual = [one(1, 80, "x-1"), one(2, 80, "x-2")];
         assert_eq!(one(3, 80, "x-3").departure(&usual), None);
         assert_eq!(one(3, 81, "x-3").departure(&usual).unwrap(), "port of Service a is 81, not 80");
         assert_eq!(
-            state(&[("a", json!({"port": 80}))]).departure(&usual).unwrap(),
+            state(&[("a", json!({"port": 80, "next": "at a time"}))]).departure(&usual).unwrap(),
             "there are 1 of the kind Service, not 2"
         );
         assert_eq!(state(&[]).departure(&usual).unwrap(), "Service a is missing");
