@@ -48,9 +48,9 @@ mkdir "$work/archive"
 tar -C "$work/archive" -xzf "$archive"
 try "$(echo "$work"/archive/*/trimtab)"
 
-cargo install --locked --git "file://$root" --root "$work/installed" trimtab
+CARGO_TARGET_DIR="$root/target" cargo install --locked --git "file://$root" --root "$work/installed" trimtab
 try "$work/installed/bin/trimtab"
 
 cd "$root"
-cargo package --locked --workspace
+CARGO_TARGET_DIR="$root/target" cargo package --locked --workspace
 echo "Both installations work, and the crates package."

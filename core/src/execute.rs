@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::{
-    Backend, Input, Object, ObjectRef, Outcome, Report, Result, Run, Setup, Verdict, conditions::is_reason, limits,
-    names, reason, text::cut,
+    Backend, Input, Object, ObjectRef, Outcome, Parting, Report, Result, Run, Setup, Verdict, conditions::is_reason,
+    limits, names, reason, text::cut,
 };
 
 /// What is particular to one controller. An error becomes an outcome as
@@ -50,9 +50,9 @@ pub async fn execute(
     let run = Run::new(backend, setup, input, true);
     let (subject, setup) = (run.subject(), run.setup());
     let leaving = subject.is_deleting() || !setup.manifest.subject.selects(subject);
-    let outcome = if run.input().handed_on {
+    let outcome = if run.input().parting == Some(Parting::HandedOn) {
         run.hold_finalizer(false).await.map_or_else(Outcome::from, |()| Outcome::done())
-    } else if run.input().vanished {
+    } else if run.input().parting == Some(Parting::Vanished) {
         run.delete_unreferenced_children().await.map_or_else(Outcome::from, |_| Outcome::done())
     } else if subject.annotation(names::PAUSED_ANNOTATION).as_deref() == Some("true") {
         Outcome::done().reason("Paused")

@@ -65,16 +65,23 @@ pub struct Input {
     pub reconcile_id: String,
     /// 1, plus the failures since the last success.
     pub attempt: u32,
-    /// The object has left the controller's scope, and only its finalizer is to be given up.
-    pub handed_on: bool,
-    /// The object is gone although it held the finalizer, and only its children are to be cleaned
-    /// up. The server lets a delete overtake a finalizer that is added at the same moment.
-    pub vanished: bool,
+    /// Set if the reconciler has no more to do with the object.
+    pub parting: Option<Parting>,
     /// Why the engine is slowing this object's runs, if it is.
     pub throttled: Option<String>,
     pub memo: Memo,
     /// Status fields that the kind's schema is known to lack.
     pub dropped_fields: Arc<BTreeSet<Vec<String>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Parting {
+    /// The object has left the controller's scope, and only its finalizer is to be given up.
+    HandedOn,
+    /// The object is gone although it held the finalizer, and only its children are to be cleaned
+    /// up. The server lets a delete overtake a finalizer that is added at the same moment.
+    Vanished,
 }
 
 impl Input {
@@ -85,8 +92,7 @@ impl Input {
             seed,
             reconcile_id: String::new(),
             attempt: 1,
-            handed_on: false,
-            vanished: false,
+            parting: None,
             throttled: None,
             memo: Memo::default(),
             dropped_fields: Arc::default(),

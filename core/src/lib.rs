@@ -36,7 +36,7 @@ pub mod text;
 pub use backend::Backend;
 pub use error::{HostError, reason};
 pub use execute::{Reconciler, execute};
-pub use input::{Input, Memo, Setup};
+pub use input::{Input, Memo, Parting, Setup};
 pub use object::{Object, Owner};
 pub use outcome::{Outcome, Verdict};
 pub use redact::secret_refusal;

@@ -6,6 +6,7 @@ use crate::{Action, Context, Kind, ObjectRef, Result, host::hooks::Admitted};
 
 pub(crate) type Handler<T> = Box<dyn Fn(&str, &mut Context) -> Result<T>>;
 pub(crate) type Mapper = Box<dyn Fn(Option<&str>, Option<&str>, &Context) -> Result<Vec<ObjectRef>>>;
+type Converter = Box<dyn Fn(&str) -> Result<String>>;
 /// Gets the module's manifest and, for a controller, its own entry.
 pub(crate) type Describer = Box<dyn FnOnce(&mut Value, &mut Value)>;
 
@@ -28,8 +29,8 @@ pub(crate) enum Part {
 /// A version of a kind other than the one that is stored.
 pub(crate) struct Version {
     pub kind: Kind,
-    pub to_stored: Box<dyn Fn(&str) -> Result<String>>,
-    pub from_stored: Box<dyn Fn(&str) -> Result<String>>,
+    pub to_stored: Converter,
+    pub from_stored: Converter,
 }
 
 impl Declared {

@@ -122,7 +122,13 @@ async fn an_upgrade_keeps_the_users_settings_and_uninstall_removes_the_rights_la
     assert_eq!(
         kinds,
         [
-            "WasmController", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", "ConfigMap", 
+            "WasmController",
+            "ConfigMap",
+            "ConfigMap",
+            "ConfigMap",
+            "ConfigMap",
+            "ConfigMap",
+            "ConfigMap",
             "ServiceAccount",
             "RoleBinding",
             "Role",

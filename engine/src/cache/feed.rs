@@ -1,6 +1,6 @@
 //! Where an informer's lists and events come from: the API server, or a program's own source.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::BoxStream};
@@ -144,8 +144,10 @@ async fn watch_server(
                 frame.map_err(|error| HostError::unavailable(format!("the watch broke: {}", with_causes(&error))))?;
             let mut rest: &[u8] = frame.data_ref().map_or(&[], |data| data);
             while let Some(end) = memchr::memchr(b'\n', rest) {
-                let mut line = std::mem::take(&mut partial);
-                line.extend_from_slice(&rest[..end]);
+                let line = match partial.is_empty() {
+                    true => Cow::Borrowed(&rest[..end]),
+                    false => Cow::Owned([&std::mem::take(&mut partial), &rest[..end]].concat()),
+                };
                 parse_event(&line, view)?.into_iter().for_each(&mut *each);
                 rest = &rest[end + 1..];
             }
@@ -171,7 +173,13 @@ fn parse_event(line: &[u8], view: &View) -> Result<Option<Event>> {
     if line.trim_ascii().is_empty() {
         return Ok(None);
     }
-    let line = String::from_utf8_lossy(line);
+    let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
+    // Nearly every event is written just so, which spares a pass over the object.
+    let usual = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
+    let inner = usual.iter().find_map(|start| line.strip_prefix(start)?.strip_suffix('}'));
+    if let Some(object) = inner.and_then(|inner| Object::from_json(inner, &view.resource.kind).ok()) {
+        return Ok(Some(Event::Put(object)));
+    }
     let envelope: Envelope = serde_json::from_str(&line)
         .map_err(|error| HostError::unavailable(format!("unreadable watch event: {error}")))?;
     let event = match envelope.r#type {

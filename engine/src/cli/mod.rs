@@ -131,7 +131,10 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // For these, 1 is a finding.
     let failure = if matches!(command, Command::Diff(_) | Command::Replay(_) | Command::Verify(_)) { 2 } else { 1 };
-    let ended = tokio::runtime::Runtime::new().context("cannot start threads").and_then(|runtime| {
+    // The other half are for guests that compute for long. Fewer threads also hand less work to each other.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).max(1);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let ended = runtime.context("cannot start threads").and_then(|runtime| {
         let ended = runtime.block_on(command.execute());
         runtime.shutdown_background();
         ended

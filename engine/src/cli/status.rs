@@ -40,12 +40,14 @@ impl Status {
         self.namespace.as_deref().map(trimtab_core::check_namespace).transpose()?;
         let session = self.engine.session().await?;
         self.show(&session).await?;
-        while self.watch {
+        if !self.watch {
+            return Ok(());
+        }
+        loop {
             tokio::time::sleep(REFRESH).await;
             // The leader may be changing.
             self.show(&session).await.unwrap_or_else(|error| eprintln!("{}", printable(&with_causes(&*error))));
         }
-        Ok(())
     }
 
     async fn show(&self, session: &Session) -> Result<()> {

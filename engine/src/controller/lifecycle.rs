@@ -127,7 +127,7 @@ impl Engine {
             controller.stop.run_until_cancelled(health.wait_for(|health| health.synced)).await;
             let health = health.borrow();
             if health.overdue {
-                let cause = health.problem.as_deref().unwrap_or_default();
+                let cause = health.problem.as_ref().map_or("", |problem| &problem.message);
                 return Error::Failed(format!(
                     "the caches of controller {} did not sync in time: {cause}",
                     controller.name

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use trimtab_core::{Key, Object, manifest::Watch};
+use trimtab_core::{HostError, Key, Object, manifest::Watch};
 
 use super::{
     Error, Hub, Notification,
@@ -43,7 +43,7 @@ pub(crate) struct Health {
     /// They took longer than allowed.
     pub overdue: bool,
     /// Why a declared watch is not running.
-    pub problem: Option<String>,
+    pub problem: Option<HostError>,
     /// Each with its type.
     pub watches: Vec<(&'static str, Watch)>,
 }

@@ -66,8 +66,7 @@ impl Controller {
         let watches = self.roles(&plan).into_iter().map(describe).collect();
         let changed = self.health.send_if_modified(|health| {
             let synced = health.synced || problem.is_none();
-            let now =
-                super::Health { synced, overdue: late && !synced, problem: problem.map(ToString::to_string), watches };
+            let now = super::Health { synced, overdue: late && !synced, problem: problem.cloned(), watches };
             std::mem::replace(health, now) != *health
         });
         if changed {

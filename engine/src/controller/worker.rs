@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 use trimtab_core::{
-    Backend, HostError, Input, Key, Kind, Memo, Object, Outcome, Reconciler, Report, Run, Verdict,
+    Backend, HostError, Input, Key, Kind, Memo, Object, Outcome, Parting, Reconciler, Report, Run, Verdict,
     limits::MAX_REQUEUE,
     manifest::Predicate,
     recording::Record,
@@ -282,8 +282,10 @@ impl Controller {
     async fn settle_departure(&self, plan: &Plan, live: &Arc<Live>, last: &Object) -> trimtab_core::Result<()> {
         let resource = self.taps.resolve(&plan.kind).await?;
         let input = match plan.identity.get(&resource, last.key(), None).await?.filter(|now| now.uid() == last.uid()) {
-            Some(now) if !plan.spec.scope.labels.matches_labels(&now) => Input { handed_on: true, ..new_input(now) },
-            None if !last.is_deleting() => Input { vanished: true, ..new_input(last.clone()) },
+            Some(now) if !plan.spec.scope.labels.matches_labels(&now) => {
+                Input { parting: Some(Parting::HandedOn), ..new_input(now) }
+            }
+            None if !last.is_deleting() => Input { parting: Some(Parting::Vanished), ..new_input(last.clone()) },
             _ => return Ok(()),
         };
         match trimtab_core::execute(&Guarded(&plan.spec), live.clone(), plan.setup.clone(), input).await.outcome {

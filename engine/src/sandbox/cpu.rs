@@ -19,6 +19,11 @@ use tokio::runtime::{Builder, Handle};
 use tokio_util::task::AbortOnDropHandle;
 
 const TICK: Duration = Duration::from_millis(2);
+/// While no guest computes for long. Most runs end, or wait on the server, long before a tick, and each
+/// tick costs a thread's wake-up.
+const LAZY_TICK: Duration = Duration::from_millis(10);
+/// Ticks that stay quick after a long poll.
+const QUICK_TICKS: u32 = 25;
 /// Processor time that a run gets on the engine's own threads.
 pub(super) const ALLOWANCE: Duration = Duration::from_millis(10);
 /// A webhook's, which is larger because a request to the API server is waiting.
@@ -29,6 +34,8 @@ const ALLOWANCE_PER_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) struct Scheduler {
     running: Arc<AtomicUsize>,
+    /// A poll was long since the ticker last looked.
+    contended: Arc<AtomicBool>,
     ticker: Thread,
     slow_lane: OnceLock<Option<tokio::runtime::Runtime>>,
 }
@@ -40,6 +47,7 @@ struct Meter<T> {
     work: BoxFuture<'static, T>,
     used: Duration,
     allowed: Duration,
+    contended: Arc<AtomicBool>,
 }
 
 impl<T> Meter<T> {
@@ -50,7 +58,11 @@ impl<T> Meter<T> {
             let _entered = home.map(Handle::enter);
             let began = thread_time();
             let polled = self.work.as_mut().poll(context);
-            self.used += thread_time().saturating_sub(began);
+            let took = thread_time().saturating_sub(began);
+            self.used += took;
+            if took > TICK / 2 {
+                self.contended.store(true, Ordering::Relaxed);
+            }
             self.allowed += ALLOWANCE_PER_WAIT;
             match polled {
                 Poll::Pending if enough(self) => Poll::Ready(None),
@@ -69,18 +81,22 @@ fn thread_time() -> Duration {
 impl Scheduler {
     pub fn new(engine: &wasmtime::Engine) -> io::Result<Self> {
         let running = Arc::new(AtomicUsize::new(0));
-        let (engine, watched) = (engine.weak(), Arc::downgrade(&running));
+        let contended = Arc::new(AtomicBool::new(false));
+        let (engine, watched, hurried) = (engine.weak(), Arc::downgrade(&running), contended.clone());
         // A thread of its own, because guests that do not yield could keep a task from ever ticking.
         let ticker = std::thread::Builder::new().name("epoch".into()).spawn(move || {
+            let mut quick_ticks = 0_u32;
             while let Some(running) = watched.upgrade().map(|running| running.load(Ordering::Acquire)) {
                 if running == 0 {
                     std::thread::park_timeout(Duration::from_secs(60));
                 }
-                std::thread::sleep(TICK);
+                quick_ticks =
+                    if hurried.swap(false, Ordering::Relaxed) { QUICK_TICKS } else { quick_ticks.saturating_sub(1) };
+                std::thread::sleep(if quick_ticks > 0 { TICK } else { LAZY_TICK });
                 engine.upgrade().inspect(|engine| engine.increment_epoch());
             }
         })?;
-        Ok(Self { running, ticker: ticker.thread().clone(), slow_lane: OnceLock::new() })
+        Ok(Self { running, contended, ticker: ticker.thread().clone(), slow_lane: OnceLock::new() })
     }
 
     /// Also returns the time used. `heavy` remembers whether the module's last run belonged in the slow lane, so that its next
@@ -97,7 +113,7 @@ impl Scheduler {
             let _ticking = ticking;
             work.await
         });
-        let mut meter = Meter { work, used: Duration::ZERO, allowed: allowance };
+        let mut meter = Meter { work, used: Duration::ZERO, allowed: allowance, contended: self.contended.clone() };
         if !heavy.load(Ordering::Relaxed) {
             if let Some(result) = meter.run_until(None, |meter| meter.used > meter.allowed.min(limit)).await {
                 heavy.fetch_or(meter.used > meter.allowed, Ordering::Relaxed);

@@ -23,7 +23,7 @@ use hosting::Slot;
 use parking_lot::Mutex;
 pub(crate) use rights::Rights;
 pub(crate) use settings::Policy;
-use trimtab_core::{Key, manifest::Predicate, names::Names};
+use trimtab_core::{Key, manifest::Predicate, names::Names, reason};
 use webhooks::Webhooks;
 
 use crate::{
@@ -141,13 +141,14 @@ impl Supervisor {
         while health.changed().await.is_ok() {
             let problem = health.borrow_and_update().problem.clone();
             match problem {
-                Some(problem) if problem.contains("does not serve") => {
+                Some(problem) if problem.is(reason::UNKNOWN_KIND) => {
                     tracing::warn!(
                         "waiting for the WasmController CRD; install it with `trimtab crd | kubectl apply -f -`"
                     );
                 }
-                Some(problem) if problem.ends_with("not filled yet") => {}
-                Some(problem) => tracing::warn!(error = problem, "cannot watch WasmControllers; trying again"),
+                // The informer reports its own failures.
+                Some(problem) if problem.is(reason::NOT_SYNCED) => {}
+                Some(problem) => tracing::warn!(error = %problem, "cannot watch WasmControllers; trying again"),
                 None => tracing::info!("watching WasmControllers"),
             }
         }

@@ -198,7 +198,7 @@ impl Supervisor {
                 |health: &crate::controller::Health| health.overdue || (health.synced && health.problem.is_none());
             tokio::time::timeout_at(deadline, health.wait_for(settled)).await.ok();
             let health = health.borrow().clone();
-            match (health.overdue, health.problem) {
+            match (health.overdue, health.problem.map(|problem| problem.message)) {
                 (true, problem) => {
                     let message = format!(
                         "the caches did not sync within spec.cacheSyncTimeout: {}",

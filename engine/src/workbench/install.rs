@@ -1,6 +1,6 @@
 //! Installs or upgrades a module.
 
-use std::time::{Duration, Instant};
+use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
@@ -11,13 +11,11 @@ use trimtab_core::{
     options::PatchType,
 };
 
-use super::{Bundle, Progress, Session, session::current_readiness};
-use crate::{
-    supervisor::api::{self, WasmController},
-    units::show_duration,
+use super::{
+    Bundle, Progress, Session,
+    waiting::{current_readiness, wait_for},
 };
-
-const POLL: Duration = Duration::from_millis(50);
+use crate::supervisor::api::{self, WasmController};
 
 /// Returns the WasmController when it is Ready.
 pub(crate) async fn install(
@@ -64,7 +62,10 @@ pub(super) async fn offer(
     } else {
         apply(session, &bundle.controller).await?;
     }
-    wait_until_ready(session, bundle, request, timeout, progress).await
+    wait_for(session, &bundle.owner, (timeout, "is applied, but not Ready"), progress, |stored| {
+        judge(stored, bundle, request.as_deref())
+    })
+    .await
 }
 
 pub(super) async fn apply(session: &Session, object: &Value) -> Result<()> {
@@ -122,43 +123,22 @@ async fn narrow(
     Ok(())
 }
 
-async fn wait_until_ready(
-    session: &Session,
-    bundle: &Bundle,
-    request: Option<String>,
-    timeout: Duration,
-    progress: Progress<'_>,
-) -> Result<Object> {
-    let (owner, began) = (&bundle.owner, Instant::now());
-    loop {
-        let stored = session
-            .controller(owner)
-            .await?
-            .with_context(|| format!("the {} {owner} was deleted", api::resource().kind.name()))?;
-        let stalled = conditions::read(&stored.status())
-            .iter()
-            .any(|condition| condition.name == STALLED && condition.status == State::True);
-        let status = Value::from(stored.status());
-        let answered = request.as_ref().is_none_or(|request| status["lastHandledReconcileAt"] == *request);
-        let state = match current_readiness(&stored).filter(|_| answered) {
-            Some(ready) if ready.status == State::True && status["active"]["digest"] == bundle.digest => {
-                return Ok(stored);
-            }
-            Some(ready) if ready.status == State::True => {
-                bail!("{owner} runs another module than this one: {}", ready.message)
-            }
-            Some(ready) if stalled => bail!("the engine refused {owner}: {}", ready.message),
-            Some(ready) => ready.message,
-            None => "no engine has answered; is `trimtab run` running against this cluster?".into(),
-        };
-        if began.elapsed() >= timeout {
-            bail!("{owner} is applied, but not Ready after {}: {state}", show_duration(timeout));
+/// `request` is the reconcile request that the engine must have answered.
+fn judge(stored: Option<Object>, bundle: &Bundle, request: Option<&str>) -> Result<ControlFlow<Object, String>> {
+    let owner = &bundle.owner;
+    let stored = stored.with_context(|| format!("the WasmController {owner} was deleted"))?;
+    let stalled = conditions::read(&stored.status()).iter().any(|it| it.name == STALLED && it.status == State::True);
+    let status = Value::from(stored.status());
+    let answered = request.is_none_or(|request| status["lastHandledReconcileAt"] == request);
+    Ok(match current_readiness(&stored).filter(|_| answered) {
+        Some(ready) if ready.status == State::True && status["active"]["digest"] == bundle.digest => {
+            ControlFlow::Break(stored)
         }
-        progress(&if began.elapsed() < Duration::from_secs(10) {
-            "Waiting for the engine".into()
-        } else {
-            format!("Waiting: {state}")
-        });
-        tokio::time::sleep(POLL).await;
-    }
+        Some(ready) if ready.status == State::True => {
+            bail!("{owner} runs another module than this one: {}", ready.message)
+        }
+        Some(ready) if stalled => bail!("the engine refused {owner}: {}", ready.message),
+        Some(ready) => ControlFlow::Continue(ready.message),
+        None => ControlFlow::Continue("no engine has answered; is `trimtab run` running against this cluster?".into()),
+    })
 }

@@ -17,6 +17,7 @@ mod session;
 mod stand;
 mod uninstall;
 mod verify;
+mod waiting;
 
 pub(crate) use bundle::Bundle;
 pub(crate) use develop::develop;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use http::Method;
 use serde_json::{Value, json};
-use trimtab_core::{Key, Kind, Object, conditions::Condition, options::PatchType, reason, selector::Selector};
+use trimtab_core::{Key, Kind, Object, options::PatchType, reason, selector::Selector};
 
 use crate::{
     EngineOptions, MetricsOptions,
@@ -135,14 +135,6 @@ impl Session {
         }
         Ok(found)
     }
-}
-
-/// The `Ready` condition, if it is about the object's current spec.
-pub(super) fn current_readiness(object: &Object) -> Option<Condition> {
-    let conditions = trimtab_core::conditions::read(&object.status());
-    conditions.into_iter().find(|condition| {
-        condition.name == trimtab_core::conditions::READY && condition.observed_generation == object.generation()
-    })
 }
 
 pub(super) fn no_controller(owner: &Key) -> anyhow::Error {

@@ -1,23 +1,21 @@
 //! Removes a WasmController and what `install` made for it. CRDs and their objects stay.
 
-use std::time::{Duration, Instant};
+use std::{ops::ControlFlow, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
-use trimtab_core::{Key, ObjectRef, options::PatchType};
+use trimtab_core::{Key, Object, ObjectRef, options::PatchType};
 
-use super::{Progress, Session, session::current_readiness};
-use crate::{
-    supervisor::{
-        Holders,
-        api::{self, WasmController},
-        own_names, remove_finalizer,
-        webhooks::{unregister_admission, unregister_conversion},
-    },
-    units::show_duration,
+use super::{
+    Progress, Session,
+    waiting::{current_readiness, wait_for},
 };
-
-const POLL: Duration = Duration::from_millis(200);
+use crate::supervisor::{
+    Holders,
+    api::{self, WasmController},
+    own_names, remove_finalizer,
+    webhooks::{unregister_admission, unregister_conversion},
+};
 
 /// Returns what was removed. The rights go last, since finalizing needs them.
 pub(crate) async fn uninstall(
@@ -54,7 +52,7 @@ pub(crate) async fn uninstall(
                 release_all(session, owner, &controller).await?;
             }
         }
-        wait_until_gone(session, owner, timeout, progress).await?;
+        wait_for(session, owner, (timeout, "is still being deleted, so its rights were left"), progress, judge).await?;
         removed.push(resource.kind.at(owner));
     }
     for (resource, object) in session.installed(owner, &namespaces).await? {
@@ -78,20 +76,8 @@ async fn release_all(session: &Session, owner: &Key, controller: &WasmController
     Ok(())
 }
 
-async fn wait_until_gone(session: &Session, owner: &Key, timeout: Duration, progress: Progress<'_>) -> Result<()> {
-    let began = Instant::now();
-    while let Some(stored) = session.controller(owner).await? {
-        let state = current_readiness(&stored)
-            .map_or_else(|| "no engine has answered; start it, or add --orphan".into(), |ready| ready.message);
-        if began.elapsed() >= timeout {
-            bail!("{owner} is still being deleted after {}, so its rights were left: {state}", show_duration(timeout));
-        }
-        progress(&if began.elapsed() < Duration::from_secs(2) {
-            "Waiting for the engine".into()
-        } else {
-            format!("Waiting: {state}")
-        });
-        tokio::time::sleep(POLL).await;
-    }
-    Ok(())
+fn judge(stored: Option<Object>) -> Result<ControlFlow<(), String>> {
+    let unanswered = || "no engine has answered; start it, or add --orphan".into();
+    let state = |stored| current_readiness(&stored).map_or_else(unanswered, |ready| ready.message);
+    Ok(stored.map(state).map_or(ControlFlow::Break(()), ControlFlow::Continue))
 }

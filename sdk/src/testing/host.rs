@@ -25,10 +25,17 @@ pub(crate) fn current() -> Option<Run> {
     CURRENT.with_borrow(|run| run.as_ref().map(Run::share))
 }
 
-type Reply<T> = Result<T, HostError>;
+type Reply<T> = Result<T, types::HostError>;
 
-fn call<T>(with: impl AsyncFnOnce(&Run) -> Reply<T>) -> Reply<T> {
-    super::native::finish(with(&current().ok_or_else(|| HostError::bad_request("no run is under way on this thread"))?))
+fn call<T>(with: impl AsyncFnOnce(&Run) -> Result<T, HostError>) -> Reply<T> {
+    let run = current().ok_or_else(|| HostError::bad_request("no run is under way on this thread"));
+    let answered = run.and_then(|run| super::native::finish(with(&run)));
+    answered.map_err(|HostError { code, reason, message, details, .. }| types::HostError {
+        code,
+        reason,
+        message,
+        details,
+    })
 }
 
 fn text(object: Object) -> String {
@@ -131,8 +138,8 @@ pub(crate) mod status {
     }
 
     pub fn aggregate(into: &str, sources: &[String], given: Option<&str>) -> Reply<()> {
-        let sources: Vec<Value> = sources.iter().map(|source| parse("source", source)).collect::<Reply<_>>()?;
-        call(async |run| run.aggregate(into, &sources, options(given)?))
+        let sources: Result<Vec<Value>, _> = sources.iter().map(|source| parse("source", source)).collect();
+        call(async |run| run.aggregate(into, &sources?, options(given)?))
     }
 }
 

@@ -100,3 +100,21 @@ async fn webhooks_need_a_port_and_a_token_outrun_busy_reconcilers_and_go_with_th
         "Webhook"
     );
 }
+
+#[tokio::test]
+async fn the_server_accepts_a_registration_by_service_and_a_scope_is_not_overstepped() {
+    let cluster = prepared_cluster(false).await;
+    let world = World::on(&cluster, |launch| launch.with(&["--webhook-addr=127.0.0.1:0"])).await;
+    world.install("schedule", &[]).await.ok();
+    let service = registration(&world).await["service"].clone();
+    assert_eq!(
+        (&service["name"], &service["namespace"], &service["port"]),
+        (&json!("trimtab-webhook"), &json!(world.namespace()), &json!(443))
+    );
+
+    let webhook = json!({"name": "nodes", "type": "Mutating", "apiVersion": "v1", "kind": "Node"});
+    world.grant("main", "", all_on(&["*"])).await;
+    world.offer_probe("main", json!({}), json!({"config": {"manifest": {"webhooks": [webhook]}}})).await;
+    assert_says(&world.api.complaint("WasmController", "main", "WebhooksRefused").await, "would see every Node");
+    assert_eq!(world.api.list("MutatingWebhookConfiguration").await.len(), 1);
+}

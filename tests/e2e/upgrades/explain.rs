@@ -76,3 +76,26 @@ async fn callers_see_only_what_they_may_read() {
     assert_eq!(world.runs("one").await, runs);
     world.trimtab(&["status", "--engine", "http://engine.example.com"]).await.fails_with("in the clear");
 }
+
+#[tokio::test]
+async fn status_keeps_watching_and_explain_picks_among_controllers() {
+    let world = World::probing(json!({})).await;
+    world.start_probe("second", json!({"status": false}), json!({"config": {"quiet": true}})).await;
+    let (log, url) = (world.file("watch.log", ""), format!("http://{}", world.engine.address("debug").await));
+    let mut command = trimtab::testenv::Tethered::command(trimtab_tests::program("trimtab"));
+    command
+        .args(["status", "--watch", "-n", world.namespace(), "--engine", &url])
+        .env("KUBECONFIG", &world.admin_kubeconfig);
+    let _watching =
+        trimtab::testenv::Tethered::spawn(command.stdout(std::fs::File::create(&log).unwrap()), Default::default());
+    until!(std::fs::read_to_string(&log).unwrap().contains("CONTROLLER"));
+    world.script("one", json!([])).await;
+    until!(std::fs::read_to_string(&log).unwrap().contains("1 done"));
+
+    assert_eq!(world.ask(&["explain", "probe/one"]).await.ok().matches("reconciled by").count(), 2);
+    world.ask(&["explain", "probe/one", "--record", &log]).await.fails_with("choose one with --controller");
+    assert_eq!(
+        world.ask(&["explain", "probe/one", "--controller", "second"]).await.ok().matches("reconciled by").count(),
+        1
+    );
+}

@@ -78,9 +78,8 @@ async fn diff_predicts_exactly_what_an_upgrade_does_to_two_hundred_objects_and_s
 #[tokio::test]
 async fn a_gate_holds_a_module_across_a_restart_until_it_is_approved_and_rollback_undoes_it() {
     let mut world = web_apps(3).await;
-    let name = [&world.namespace().to_owned(), "webapp"].map(String::from);
     let rollback = async |world: &World, more: &[&str]| {
-        world.trimtab(&[&["rollback", "-n", &name[0], &name[1]], more].concat()).await
+        world.trimtab(&[&["rollback", "-n", world.namespace(), "webapp"], more].concat()).await
     };
     rollback(&world, &[]).await.fails_with("has run no other module");
     let shown = diff(&world, "webapp-v2", &["--name", "webapp"]).await.stdout;

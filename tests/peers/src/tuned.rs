@@ -1,4 +1,4 @@
-//! kube-rs made as cheap as we could: one thread, no managedFields, only its own ConfigMaps, no run for
+//! kube-rs made as cheap as we could: one thread, mimalloc, no managedFields, only its own ConfigMaps, no run for
 //! an echo, and no write that the cache shows to be needless. An argument confines it to a namespace.
 
 use std::{future::ready, sync::Arc};
@@ -17,6 +17,9 @@ use kube::{
     },
 };
 use peers::{Note, WORKERS, retry};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const LABEL: &str = "example.com/peer";
 

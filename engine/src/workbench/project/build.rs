@@ -98,10 +98,12 @@ impl Builder {
         let files = messages
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok()?["filenames"].as_array().cloned());
-        let module = files
+        let mut module = files
             .flatten()
             .filter_map(|file| file.as_str().map(PathBuf::from))
             .filter(|file| file.extension() == Some("wasm".as_ref()));
-        module.last().context("the build made no module; set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
+        module
+            .next_back()
+            .context("the build made no module; set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")
     }
 }

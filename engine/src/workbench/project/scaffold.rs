@@ -66,8 +66,8 @@ pub(crate) fn scaffold(folder: &Path, language: Language) -> Result<()> {
         ("SOURCE", source),
         ("TEST", test),
         ("VENDORED", vendored),
-        ("KIND", &kind),
         ("Note", &kind),
+        ("KIND", &kind),
         ("PROJECT", &name),
     ];
     let fill = |template: &str, to: &str| {
