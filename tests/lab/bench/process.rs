@@ -1,8 +1,9 @@
 //! A contender's process, measured from outside through Linux's /proc.
 
 use std::{
+    collections::HashMap,
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -29,23 +30,27 @@ impl Process {
             .expect("a contender has ended; see target/bench.log")
     }
 
-    /// Of the threads that are alive, to the nanosecond. The count in `stat` is in steps of 10 ms.
+    /// In steps of 10 ms.
     pub fn cpu_seconds(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap().flatten();
-        let nanoseconds = |text: String| text.split(' ').next()?.parse::<f64>().ok();
-        let alive: f64 =
-            threads.filter_map(|thread| nanoseconds(fs::read_to_string(thread.path().join("schedstat")).ok()?)).sum();
         let stat = self.read("stat");
-        let ticks: f64 = stat
-            .rsplit(") ")
+        stat.rsplit(") ")
             .next()
             .unwrap()
             .split(' ')
             .skip(11)
             .take(2)
-            .map(|field| field.parse::<f64>().unwrap())
-            .sum();
-        (alive / 1e9).max(ticks / 100.0)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum()
+    }
+
+    /// To the nanosecond, for each thread that is alive.
+    pub fn thread_seconds(&self) -> HashMap<PathBuf, f64> {
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap().flatten().map(|thread| thread.path());
+        let seconds = |thread: &Path| {
+            Some(fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()? / 1e9)
+        };
+        threads.filter_map(|thread| Some((thread.clone(), seconds(&thread)?))).collect()
     }
 
     /// Its proportional set size in MiB.

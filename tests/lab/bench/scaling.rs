@@ -29,7 +29,6 @@ pub async fn many_modules(stage: &mut Stage, figures: &mut Figures) {
     stage.save("teams").await;
     for (name, contender) in [("trimtab", Contender::Trimtab), ("tuned", Contender::Tuned)] {
         stage.restore("teams").await;
-        let mut changes = Changes::of(&stage.api.within(""), "Note").await;
         let own_copy = |team: &String| {
             let copy = stage.folder.path().join(format!("peer-{team}"));
             fs::copy(release("peer-tuned"), &copy).unwrap();
@@ -42,7 +41,7 @@ pub async fn many_modules(stage: &mut Stage, figures: &mut Figures) {
             Contender::Trimtab => vec![stage.start(contender)],
             _ => teams.iter().map(own_copy).collect::<Vec<_>>().into_iter().zip(&teams).map(start).collect(),
         };
-        changes.all_ready(teams.len() * NOTES_EACH).await;
+        until!(stage.api.within("").count_ready("Note").await, teams.len() * NOTES_EACH);
         processes[0].rest().await;
         figures.add(name, "100 controllers MiB", processes.iter().map(Process::memory).sum());
     }
@@ -63,10 +62,11 @@ async fn start_probe(stage: &mut Stage) -> Process {
 
 async fn cost_of(engine: &Process, work: impl Future) -> f64 {
     engine.rest().await;
-    let before = engine.cpu_seconds();
+    let before = engine.thread_seconds();
     work.await;
     engine.rest().await;
-    (engine.cpu_seconds() - before) * 1000.0
+    engine.thread_seconds().iter().map(|(thread, seconds)| seconds - before.get(thread).unwrap_or(&0.0)).sum::<f64>()
+        * 1000.0
 }
 
 pub async fn readers(stage: &mut Stage, figures: &mut Figures) {
