@@ -48,7 +48,13 @@ mkdir "$work/archive"
 tar -C "$work/archive" -xzf "$archive"
 try "$(echo "$work"/archive/*/trimtab)"
 
-CARGO_TARGET_DIR="$root/target" cargo install --locked --git "file://$root" --root "$work/installed" trimtab
+# It shares the checkout's dependencies. Cargo would take either's build of our own crates for the other's.
+forget() {
+    cargo clean --quiet --manifest-path "$root/Cargo.toml" --target-dir "$root/target" --release -p trimtab -p trimtab-core
+}
+forget
+cargo install --locked --git "file://$root" --root "$work/installed" --target-dir "$root/target" trimtab
+forget
 try "$work/installed/bin/trimtab"
 
 cd "$root"
