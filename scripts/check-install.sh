@@ -58,5 +58,5 @@ forget
 try "$work/installed/bin/trimtab"
 
 cd "$root"
-CARGO_TARGET_DIR="$root/target" cargo package --locked --workspace
+CARGO_PROFILE_DEV_DEBUG=false cargo package --locked --workspace
 echo "Both installations work, and the crates package."

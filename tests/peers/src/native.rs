@@ -1,6 +1,6 @@
 //! Prints the seconds that `note`'s reconciler takes over a settled Note, compiled natively.
 
-#[path = "../../../guest-examples/note/src/lib.rs"]
+#[path = "note/lib.rs"]
 mod note;
 
 use std::time::Instant;

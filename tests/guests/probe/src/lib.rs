@@ -15,7 +15,7 @@ use trimtab::controller::{
     watches,
 };
 
-wit_bindgen::generate!({ path: "../../../wit", world: "guest-with-hooks" });
+wit_bindgen::generate!({ path: "wit", world: "guest-with-hooks" });
 
 pub struct Probe;
 #[cfg(target_arch = "wasm32")]

@@ -1,7 +1,6 @@
 //! A bad release of `webapp`: it changes a label of the Deployment, and drops the Service.
 
 #[allow(dead_code, reason = "the Service is dropped")]
-#[path = "../../../../guest-examples/webapp/src/objects.rs"]
 mod objects;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service, networking::v1::Ingress};

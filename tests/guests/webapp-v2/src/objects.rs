@@ -1,0 +1,1 @@
+../../../../guest-examples/webapp/src/objects.rs
