@@ -40,7 +40,7 @@ pub use input::{Input, Memo, Parting, Setup};
 pub use object::{Object, Owner};
 pub use outcome::{Outcome, Verdict};
 pub use redact::secret_refusal;
-pub use reference::{Key, Kind, ObjectRef, check_name, check_namespace};
+pub use reference::{CLUSTER_SCOPED, Key, Kind, ObjectRef, check_name, check_namespace};
 pub use report::Report;
 pub use run::Run;
 

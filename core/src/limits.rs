@@ -54,3 +54,6 @@ pub const WRITE_ATTEMPTS: u32 = 5;
 pub const MIN_REQUEUE: Duration = Duration::from_millis(100);
 /// The longest.
 pub const MAX_REQUEUE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Bytes in the shortest Secret value that is masked. Shorter ones, such as `true` or a port, would
+/// mask innocent text.
+pub const SHORTEST_MASKED: usize = 6;

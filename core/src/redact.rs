@@ -8,8 +8,6 @@ use serde_json::Value;
 use crate::{HostError, Object, Result, limits};
 
 const MASK: &str = "[redacted]";
-/// Shorter values, such as `true` or a port, would mask innocent text.
-const SHORTEST_MASKED: usize = 6;
 /// A guest chooses both the values and the text, and the host cannot be interrupted. Text that
 /// takes more byte comparisons than this to search is masked as a whole.
 const SEARCH_BUDGET: usize = 4 << 20;
@@ -79,9 +77,10 @@ impl Secrets {
             _ => ["data", "stringData"].iter().for_each(|key| leaves(&body[key], &mut texts)),
         }
         let bytes = texts.iter().map(String::len).sum();
-        for text in texts.into_iter().filter(|text| text.len() >= SHORTEST_MASKED) {
+        for text in texts.into_iter().filter(|text| text.len() >= limits::SHORTEST_MASKED) {
             let decoded = BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            let plain = decoded.map(|plain| plain.trim().to_owned()).filter(|plain| plain.len() >= SHORTEST_MASKED);
+            let plain =
+                decoded.map(|plain| plain.trim().to_owned()).filter(|plain| plain.len() >= limits::SHORTEST_MASKED);
             self.values.extend([BASE64_STANDARD.encode(&text), text].into_iter().chain(plain).map(String::into_bytes));
         }
         bytes
@@ -112,7 +111,7 @@ impl Secrets {
             if shared == nearest.len() {
                 return Some(shared);
             }
-            if shared < SHORTEST_MASKED {
+            if shared < limits::SHORTEST_MASKED {
                 break;
             }
             text = &text[..shared];

@@ -6,6 +6,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::{HostError, Result};
 
+/// The built-in kinds that have no namespace.
+pub const CLUSTER_SCOPED: [&str; 15] = [
+    "APIService",
+    "CSIDriver",
+    "CertificateSigningRequest",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "PriorityClass",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingWebhookConfiguration",
+];
+
 /// An `apiVersion` and a `kind`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -1,4 +1,4 @@
-//! A private, bounded folder of files that can all be made again.
+//! A private, bounded folder of cached files.
 
 use std::{
     fs::{self, DirBuilder, File},

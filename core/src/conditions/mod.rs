@@ -15,7 +15,7 @@ pub use kstatus::Readiness;
 pub use merge::Conflict;
 pub use settle::Settled;
 
-use crate::{HostError, Result, limits, selector::is_qualified_name, text::cut};
+use crate::{HostError, Object, Result, limits, selector::is_qualified_name, text::cut};
 
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
@@ -85,6 +85,12 @@ impl Condition {
 pub fn read(status: &Map<String, Value>) -> Vec<Condition> {
     let entries = status.get("conditions").and_then(Value::as_array).into_iter().flatten();
     entries.filter_map(|entry| Condition::deserialize(entry).ok()).collect()
+}
+
+/// The `Ready` condition, if it is about the object's current spec.
+pub fn current_readiness(object: &Object) -> Option<Condition> {
+    let is_current = |found: &Condition| found.name == READY && found.observed_generation == object.generation();
+    read(&object.status()).into_iter().find(is_current)
 }
 
 /// Whether the standard schema accepts the reason.

@@ -152,12 +152,6 @@ impl Subject {
             && (self.annotation_selector.is_empty() || self.annotation_selector.matches(&object.annotations()))
             && self.field_selector.matches(object)
     }
-
-    pub fn same_selectors(&self, other: &Self) -> bool {
-        self.label_selector == other.label_selector
-            && self.annotation_selector == other.annotation_selector
-            && self.field_selector == other.field_selector
-    }
 }
 
 /// Which updates matter. Creation and deletion always do.

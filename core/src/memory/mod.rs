@@ -9,30 +9,11 @@ use fields::Owners;
 use serde_json::Value;
 
 use crate::{
-    HostError, Key, Kind, Object, ObjectRef, Result,
+    CLUSTER_SCOPED, HostError, Key, Kind, Object, ObjectRef, Result,
     backend::{Answer, Query},
     manifest::{Index, Manifest},
     names,
 };
-
-/// The built-in kinds that have no namespace.
-pub const CLUSTER_SCOPED: [&str; 15] = [
-    "APIService",
-    "CSIDriver",
-    "CertificateSigningRequest",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "CustomResourceDefinition",
-    "IngressClass",
-    "MutatingWebhookConfiguration",
-    "Namespace",
-    "Node",
-    "PersistentVolume",
-    "PriorityClass",
-    "RuntimeClass",
-    "StorageClass",
-    "ValidatingWebhookConfiguration",
-];
 
 /// The group, the kind and the key: an object is the same in every version.
 type Place = (String, String, Key);

@@ -132,7 +132,7 @@ async fn watch_server(
     version: &str,
     each: &mut (dyn FnMut(Event) + Send),
 ) -> Result<()> {
-    let seconds = identity.api.settings.timeout.mul_f64(1.0 + 0.3 * fastrand::f64()).as_secs().max(1);
+    let seconds = identity.api.settings.timeout.mul_f64(1.0 + 0.3 * rand::random::<f64>()).as_secs().max(1);
     let request = view.request().query("watch", "true").query("allowWatchBookmarks", "true");
     let request = request.query("resourceVersion", version).query("timeoutSeconds", &seconds.to_string());
     let deadline = Instant::now() + Duration::from_secs(seconds) + WATCH_GRACE;

@@ -177,7 +177,7 @@ impl Informer {
             if lasted >= HEALTHY_AFTER {
                 failures = 0;
             }
-            let mut pause = backoff.delay(failures).mul_f64(1.0 + 0.2 * fastrand::f64());
+            let mut pause = backoff.delay(failures).mul_f64(1.0 + 0.2 * rand::random::<f64>());
             match result {
                 Ok(()) if lasted >= HEALTHY_AFTER => continue,
                 Ok(()) => {}
@@ -216,9 +216,10 @@ impl Informer {
         let position = match resume.take().filter(|resume| Instant::now() < resume.relist_at) {
             Some(position) => position,
             None => match self.list(feed).await {
-                Ok(version) => {
-                    Resume { version, relist_at: Instant::now() + relist_period.mul_f64(0.8 + 0.2 * fastrand::f64()) }
-                }
+                Ok(version) => Resume {
+                    version,
+                    relist_at: Instant::now() + relist_period.mul_f64(0.8 + 0.2 * rand::random::<f64>()),
+                },
                 Err(error) => return (Duration::ZERO, Err(error)),
             },
         };

@@ -9,8 +9,7 @@ use trimtab_core::{selector::Selector, text::hex};
 use super::{CacheDir, connection::Connection, signals::shutdown_signal, webhook_flags::WebhookFlags};
 use crate::{
     Engine, EngineOptions, LeaderElection, Sandbox, SandboxOptions,
-    controller::Scope,
-    folder::Folder,
+    controller::{Scope, feature_gates},
     module::{Archive, ModuleDirectory},
     outside::AllowedHosts,
     sandbox::Limits,
@@ -18,7 +17,6 @@ use crate::{
     supervisor::{DEV_LABEL, Equipment, Policy, Supervisor, webhooks::Webhooks},
     telemetry::{self, logs},
     units::{bytes, positive_duration},
-    workbench::feature_gates,
 };
 
 const EXAMPLES: &str = "Examples:
@@ -214,7 +212,7 @@ impl Run {
             ..SandboxOptions::new(&cache_dir)
         };
         let sandbox = Sandbox::counting(sandbox, Some(engine.hub().metrics.compilations.clone()))?;
-        let archive = Archive(Folder::open(&cache_dir.join("modules")).map_err(anyhow::Error::msg)?);
+        let archive = Archive::open(&cache_dir).map_err(anyhow::Error::msg)?;
         let directory =
             self.module_dir.as_deref().map(ModuleDirectory::open).transpose().map_err(anyhow::Error::msg)?;
         let equipment = Equipment {

@@ -1,8 +1,9 @@
 //! What an identity may do, by its own access review.
 
-use std::{collections::HashMap, time::Instant};
+use std::time::Instant;
 
 use http::Method;
+use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use trimtab_core::Result;
@@ -34,8 +35,14 @@ impl Right {
 }
 
 /// Reviews of list and watch, each with the time at which it was asked.
-#[derive(Default)]
-pub(super) struct Grants(Mutex<HashMap<Right, (bool, Instant)>>);
+pub(super) struct Grants(Mutex<LruCache<Right, (bool, Instant)>>);
+
+impl Default for Grants {
+    fn default() -> Self {
+        // A bounded one would take all its memory at once.
+        Self(Mutex::new(LruCache::unbounded()))
+    }
+}
 
 impl Identity {
     pub async fn may(&self, right: &Right) -> Result<bool> {
@@ -81,15 +88,20 @@ impl Identity {
             Err(error) => return younger_than(2 * period).ok_or(error),
         };
         let mut grants = self.grants.0.lock();
-        if grants.len() >= MAX_REMEMBERED {
-            grants.clear();
+        grants.put(list, (allowed, asked));
+        if grants.len() > MAX_REMEMBERED {
+            grants.pop_lru();
         }
-        grants.insert(list, (allowed, asked));
         Ok(allowed)
     }
 
     /// Makes the next questions go to the server, because its rules are known to have changed.
     pub fn forget_denials(&self) {
-        self.grants.0.lock().retain(|_, (allowed, _)| *allowed);
+        let mut grants = self.grants.0.lock();
+        let denied: Vec<Right> =
+            grants.iter().filter(|(_, (allowed, _))| !allowed).map(|(right, _)| right.clone()).collect();
+        for right in &denied {
+            grants.pop(right);
+        }
     }
 }

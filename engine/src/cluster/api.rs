@@ -14,7 +14,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use trimtab_core::{HostError, Key, Object, Result, reason, text::cut};
+use trimtab_core::{HostError, Key, Object, Result, limits, reason, selector::Selector, text::cut};
 
 use super::{Request, Resource, access::Grants, with_causes};
 use crate::{bucket::Bucket, telemetry::Metrics, units::show_duration};
@@ -154,6 +154,31 @@ impl Identity {
                 None => return Ok(page.metadata.resource_version),
             }
         }
+    }
+
+    /// The objects in `namespaces` that `keep` picks, in key order, within `budget` bytes.
+    pub async fn select(
+        &self,
+        resource: &Resource,
+        namespaces: &[Option<&str>],
+        labels: &Selector,
+        mut budget: usize,
+        keep: impl Fn(&Object) -> bool + Send + Sync,
+    ) -> Result<Vec<Object>> {
+        let too_long = || HostError::limit(format!("the list has over {} bytes; use a selector", limits::REPLY_BYTES));
+        let mut found = Vec::new();
+        let mut take = |object: Object| {
+            if keep(&object) {
+                budget = budget.checked_sub(object.json().len()).ok_or_else(too_long)?;
+                found.push(object);
+            }
+            Ok(())
+        };
+        for namespace in namespaces {
+            self.list(resource, Request::list(resource, *namespace, labels), &mut take).await?;
+        }
+        found.sort_by(|a, b| a.key().cmp(b.key()));
+        Ok(found)
     }
 
     async fn wait_for_turn(&self, method: &Method) {

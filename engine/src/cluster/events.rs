@@ -63,7 +63,7 @@ async fn deliver(component: &str, queued: &Queued, series: &Series) {
         if !(error.is(reason::UNAVAILABLE) || error.code == 504) || deposed || attempt == TRIES {
             return tracing::warn!(controller = component, %error, "cannot record an event");
         }
-        tokio::time::sleep(RETRY_PAUSE.mul_f64(if attempt == 1 { fastrand::f64() } else { 1.0 })).await;
+        tokio::time::sleep(RETRY_PAUSE.mul_f64(if attempt == 1 { rand::random::<f64>() } else { 1.0 })).await;
     }
 }
 

@@ -102,7 +102,7 @@ impl Elector {
     pub async fn lead(&mut self) {
         let mut renewed = Instant::now();
         while !self.contend().await.unwrap_or_else(log_failure) {
-            tokio::time::sleep(self.settings.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64())).await;
+            tokio::time::sleep(self.settings.retry_period.mul_f64(1.0 + 1.2 * rand::random::<f64>())).await;
             renewed = Instant::now();
         }
         loop {

@@ -77,24 +77,12 @@ impl Direct {
         kind: &Kind,
         namespace: Option<&str>,
         labels: &Selector,
-        mut budget: usize,
+        budget: usize,
         keep: impl Fn(&Object) -> bool + Send + Sync,
     ) -> Result<Vec<Object>> {
-        let (resource, mut found) = (self.resolve(kind).await?, Vec::new());
-        let mut take = |object: Object| {
-            if keep(&object) {
-                let too_long =
-                    || HostError::limit(format!("the list has over {} bytes; use a selector", limits::REPLY_BYTES));
-                budget = budget.checked_sub(object.json().len()).ok_or_else(too_long)?;
-                found.push(object);
-            }
-            Ok(())
-        };
-        for span in if namespace.is_some() { vec![namespace] } else { self.scope.spans(resource.namespaced) } {
-            self.identity.list(&resource, Request::list(&resource, span, labels), &mut take).await?;
-        }
-        found.sort_by(|a, b| a.key().cmp(b.key()));
-        Ok(found)
+        let resource = self.resolve(kind).await?;
+        let spans = if namespace.is_some() { vec![namespace] } else { self.scope.spans(resource.namespaced) };
+        self.identity.select(&resource, &spans, labels, budget, keep).await
     }
 
     async fn list(&self, kind: &Kind, filter: &Filter) -> Result<Vec<Object>> {
@@ -161,11 +149,12 @@ impl Backend for Direct {
     async fn read(&self, query: Query) -> Result<Answer> {
         match query {
             Query::Namespaced(kind) => Ok(Answer::Flag(self.resolve(&kind).await?.namespaced)),
-            Query::Child(target) if !self.scope.includes(target.namespace.as_deref()) => {
-                Err(HostError::new(403, reason::ACCESS_DENIED, format!("{target} is outside the controller's scope")))
-            }
             Query::Get { target, subresource, .. } => self.get(&target, subresource.as_deref()).await,
-            Query::Child(target) | Query::Refresh(target) => self.get(&target, None).await,
+            Query::Child(target) => {
+                self.scope.admit(&target)?;
+                self.get(&target, None).await
+            }
+            Query::Refresh(target) => self.get(&target, None).await,
             Query::List { kind, filter, .. } => self.list(&kind, &filter).await.map(Answer::Objects),
             Query::Children { kind, parent_uid, .. } => self.children(&kind, &parent_uid).await.map(Answer::Objects),
         }

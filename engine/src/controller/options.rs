@@ -10,6 +10,11 @@ use trimtab_core::Kind;
 
 use crate::{cache::Source, cluster::LeaderElection, telemetry::MetricsOptions};
 
+/// The gates that `trimtab run` knows, with their defaults.
+pub(crate) fn feature_gates() -> BTreeMap<String, bool> {
+    BTreeMap::from([(super::fight::GATE.into(), true)])
+}
+
 /// Settings for a whole engine. Start from `EngineOptions::default()` and set fields.
 #[derive(Clone)]
 #[non_exhaustive]

@@ -20,10 +20,10 @@ use super::{
     journal::{Cause, Journal},
     mapper::Mapper,
     plan::Plan,
+    state::ObjectState,
     tap::{Listener, Role},
     watch_set::WatchSet,
     watches::Started,
-    worker::ObjectState,
 };
 use crate::{
     bucket::Bucket,

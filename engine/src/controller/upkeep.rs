@@ -84,5 +84,5 @@ impl Controller {
 
 /// Keeps controllers that started together from resyncing together.
 fn resync_stretch() -> f64 {
-    0.9 + 0.2 * fastrand::f64()
+    0.9 + 0.2 * rand::random::<f64>()
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use trimtab_core::{HostError, Key, Kind, Result, reason, selector::Selector};
+use trimtab_core::{HostError, Key, Kind, ObjectRef, Result, reason, selector::Selector};
 
 use super::{
     Hub,
@@ -48,6 +48,14 @@ impl Scope {
 
     pub fn includes(&self, namespace: Option<&str>) -> bool {
         self.namespaces.is_empty() || namespace.is_none_or(|name| self.namespaces.iter().any(|own| own == name))
+    }
+
+    /// Refuses a child that the controller could never find again.
+    pub(super) fn admit(&self, child: &ObjectRef) -> Result<()> {
+        if self.includes(child.namespace.as_deref()) {
+            return Ok(());
+        }
+        Err(HostError::new(403, reason::ACCESS_DENIED, format!("{child} is outside the controller's scope")))
     }
 
     /// Where a whole kind is listed; none is the whole cluster.

@@ -1,62 +1,30 @@
 //! One run of one key, and acting on its report.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use trimtab_core::{
-    Backend, HostError, Input, Key, Kind, Memo, Object, Outcome, Parting, Reconciler, Report, Run, Verdict,
+    Backend, HostError, Input, Key, Object, Outcome, Parting, Reconciler, Report, Run, Verdict,
     limits::MAX_REQUEUE,
-    manifest::Predicate,
     recording::Record,
     report::{Event, Severity},
 };
 
 use super::{
-    Notification,
-    fight::{self, Repairs},
+    Notification, fight,
     guarded::Guarded,
     journal::Cause,
-    live::{Hold, Live, Trace},
+    live::{Live, Trace},
     output::Turn,
     plan::Plan,
-    running::{Controller, DroppedFields},
-    wake::{concerns, hash},
+    running::Controller,
+    wake::concerns,
 };
 use crate::queue::{Priority, Taken};
 
 /// How often an object runs if it read something that its identity may get and not watch.
 const POLL_PERIOD: Duration = Duration::from_secs(60);
 const MAX_DROPPED_FIELDS: usize = 1000;
-
-/// What the engine remembers of one object between runs. None of it is essential.
-#[derive(Default)]
-pub(super) struct ObjectState {
-    /// A hash of the UID, so that a namesake inherits nothing.
-    incarnation: u64,
-    memo: Memo,
-    pub holds: Box<[Hold]>,
-    verdict: Option<Verdict>,
-    repairs: Repairs,
-    timing: Option<Box<Timing>>,
-    /// The kind under which it has `gotk_*` series.
-    series: Option<Box<Kind>>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Timing {
-    not_before: Option<Instant>,
-    timer_due: Option<Instant>,
-}
-
-impl ObjectState {
-    pub fn forget_series(&self, controller: &Controller, key: &Key) {
-        self.series.iter().for_each(|kind| controller.hub.metrics.objects.forget(kind.name(), key));
-    }
-}
 
 /// Delivers the wakes that came during a run when it ends, however it ends.
 struct Flight<'a> {
@@ -142,103 +110,6 @@ impl Controller {
         trace.own_versions
     }
 
-    /// Fills in what earlier runs of this very object left.
-    fn recall(&self, plan: &Plan, input: &mut Input) -> Timing {
-        let key = input.subject.key().clone();
-        let crds_changed = self.hub.cache.discovery.last_change(plan.kind.group());
-        let mut dropped = self.dropped_fields.lock();
-        let schema_changed = dropped.crds_changed != crds_changed;
-        if schema_changed {
-            *dropped = DroppedFields { crds_changed, ..Default::default() };
-        }
-        input.dropped_fields = dropped.paths.clone();
-
-        let mut states = self.states.lock();
-        if schema_changed {
-            states.values_mut().for_each(|state| state.memo = Memo::default());
-        }
-        let state = states.entry(key.clone()).or_default();
-        let incarnation = hash(input.subject.uid());
-        if std::mem::replace(&mut state.incarnation, incarnation) != incarnation {
-            (state.memo, state.repairs, state.timing) = Default::default();
-            self.retries.forget(&key);
-        }
-        input.memo = state.memo.clone();
-        input.throttled = state.repairs.complaint();
-        input.attempt = self.retries.count(&key).saturating_add(1);
-        let timing = state.timing.as_deref().copied().unwrap_or_default();
-        self.metrics.tracked_objects.set(states.len() as i64);
-        timing
-    }
-
-    /// Stores what the next run needs, and swaps the subscriptions. Returns the complaint, if the
-    /// object is in a fight.
-    fn remember(
-        &self,
-        plan: &Plan,
-        report: &mut Report,
-        trace: &mut Trace,
-        by_timer: bool,
-        next: Option<Duration>,
-        took: Duration,
-    ) -> Option<String> {
-        let (key, now) = (report.subject.key().clone(), Instant::now());
-        let mut states = self.states.lock();
-        let state = states.get_mut(&key)?;
-        let predicates = plan.setup.manifest.subject.predicates.as_deref();
-        let status_wakes =
-            predicates.map_or(report.subject.generation().is_none(), |all| all.contains(&Predicate::Any));
-        let watchful = plan.setup.feature_gates.get(fight::GATE) != Some(&false);
-        let fighting = watchful && state.repairs.note(report, &plan.kind, by_timer, status_wakes);
-        self.metrics.throttled.inc_by(fighting.into());
-        let pause = trace.overloaded.as_ref().map(|(pause, _)| *pause).max(fighting.then_some(fight::PAUSE));
-        let timing = Timing {
-            not_before: pause.map(|pause| now + pause),
-            timer_due: next.map(|delay| now + delay.mul_f64(0.9)),
-        };
-        state.timing = (pause.is_some() || next.is_some()).then(|| Box::new(timing));
-        state.memo = std::mem::take(&mut report.memo);
-        self.recount(state.verdict.replace(report.outcome.verdict), state.verdict);
-
-        let finalized = report.subject.is_deleting() && !report.subject.has_finalizer(&plan.setup.names.finalizer);
-        if plan.spec.object_metrics && !finalized {
-            self.hub.metrics.objects.record(plan.kind.name(), &report.subject, took);
-            state.series.get_or_insert_with(|| Box::new(plan.kind.clone()));
-        } else {
-            state.forget_series(self, &key);
-            state.series = None;
-        }
-
-        let before = std::mem::replace(&mut state.holds, trace.holds.iter().cloned().collect());
-        let complaint = state.repairs.complaint();
-        drop(states);
-        self.subscriptions.fetch_add(trace.holds.len(), Ordering::Relaxed);
-        self.subscriptions.fetch_sub(before.len(), Ordering::Relaxed);
-        before.iter().filter(|hold| !trace.holds.contains(hold)).for_each(|hold| hold.release(self, &key));
-        complaint
-    }
-
-    fn forget(&self, key: &Key) {
-        self.retries.forget(key);
-        self.queue.cancel_delay(key);
-        self.journal.lock().forget(key);
-        self.release(key);
-    }
-
-    fn release(&self, key: &Key) {
-        let mut states = self.states.lock();
-        let Some(state) = states.remove(key) else { return };
-        if states.len() * 4 < states.capacity() {
-            states.shrink_to_fit();
-        }
-        self.metrics.tracked_objects.set(states.len() as i64);
-        drop(states);
-        self.recount(state.verdict, None);
-        self.subscriptions.fetch_sub(state.holds.len(), Ordering::Relaxed);
-        state.holds.iter().for_each(|hold| hold.release(self, key));
-        state.forget_series(self, key);
-    }
-
     /// The object is not in the cache: it was deleted, or it left the scope.
     async fn see_off(self: &Arc<Self>, plan: &Arc<Plan>, key: &Key) {
         if !plan.spec.reports_gone {
@@ -304,8 +175,9 @@ impl Controller {
         priority: Priority,
     ) -> Option<Duration> {
         let spread = if outcome.exact { 0.0 } else { f64::from(self.hub.options.interval_jitter_percentage) / 100.0 };
-        let mut delay =
-            outcome.after.map(|after| after.min(MAX_REQUEUE).mul_f64(1.0 + spread * (2.0 * fastrand::f64() - 1.0)));
+        let mut delay = outcome
+            .after
+            .map(|after| after.min(MAX_REQUEUE).mul_f64(1.0 + spread * (2.0 * rand::random::<f64>() - 1.0)));
         match outcome.verdict {
             Verdict::Failed if plan.spec.max_retries.is_some_and(|max| self.retries.count(key) >= max) => {
                 self.retries.forget(key);

@@ -138,9 +138,13 @@ fn bounded(source: impl Read) -> io::Result<Vec<u8>> {
 /// Copies of accepted modules, for a restart after their source has changed or gone. They are kept
 /// by namespace, so that knowing a digest gives no one another tenant's module.
 #[derive(Clone)]
-pub(crate) struct Archive(pub Folder);
+pub(crate) struct Archive(Folder);
 
 impl Archive {
+    pub fn open(cache_dir: &Path) -> Result<Self, String> {
+        Folder::open(&cache_dir.join("modules")).map(Self)
+    }
+
     pub fn keep(&self, namespace: &str, wasm: &Wasm) -> io::Result<()> {
         match self.find(namespace, &wasm.digest) {
             Some(_) => Ok(()),

@@ -23,8 +23,6 @@ const RESERVED_HEADERS: [HeaderName; 6] = [
     header::UPGRADE,
     header::PROXY_AUTHORIZATION,
 ];
-/// Shorter values would mask innocent text.
-const SHORTEST_MASKED: usize = 6;
 
 /// One origin, with what its Secrets hold.
 pub(crate) struct Route {
@@ -70,7 +68,7 @@ impl Route {
     fn mask(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         for value in self.secret_headers.values().map(HeaderValue::as_bytes) {
             let credential = value.rsplit(|byte| *byte == b' ').next().unwrap_or(value);
-            for secret in [value, credential].into_iter().filter(|secret| secret.len() >= SHORTEST_MASKED) {
+            for secret in [value, credential].into_iter().filter(|secret| secret.len() >= limits::SHORTEST_MASKED) {
                 let found: Vec<usize> = memchr::memmem::find_iter(&bytes, secret).collect();
                 found.into_iter().for_each(|at| bytes[at..at + secret.len()].fill(b'*'));
             }

@@ -8,7 +8,7 @@ use std::{
 
 use trimtab_core::{
     Key, Object, Outcome, Run,
-    conditions::{self, READY, State},
+    conditions::{State, current_readiness},
     dependency::sort_by_dependencies,
     options::{GetOptions, ListOptions},
 };
@@ -17,6 +17,7 @@ use super::{
     Rights, Supervisor,
     api::{self, Active, ActiveController, Spec},
     hosting::{Release, Review, Slot, Step, Subject},
+    reconciler::PATIENCE,
 };
 use crate::cluster::Identity;
 
@@ -25,6 +26,30 @@ const REVIEW_PAUSE: Duration = Duration::from_secs(2);
 const MAX_MISSING_RULES: usize = 200;
 
 impl Supervisor {
+    /// Requires the watched kinds that the module's own CRDs supply, or the others.
+    pub(super) async fn check_kinds(&self, run: &Run, release: &Release, own: bool) -> Step<()> {
+        let manifest = &release.manifest;
+        let deadline = tokio::time::Instant::now() + if own { PATIENCE } else { Duration::ZERO };
+        for controller in &manifest.controllers {
+            let watched = controller.watches.iter().map(|watch| watch.kind());
+            let kinds: Vec<_> =
+                [controller.subject.kind()].into_iter().chain(controller.owns.iter().cloned()).chain(watched).collect();
+            for kind in kinds
+                .iter()
+                .filter(|kind| own == (release.record.spec.applies_crds() && manifest.crd_of(kind).is_some()))
+            {
+                while let Err(error) = run.require_kind(kind).await {
+                    if tokio::time::Instant::now() >= deadline {
+                        return Err(error.into());
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    self.engine.hub().cache.discovery.invalidate(kind.group());
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn identity(&self, subject: &Subject, spec: &Spec) -> Step<Arc<Identity>> {
         Ok(self.engine.hub().identity.api.identity(Some(&spec.user(subject.namespace())))?)
     }
@@ -151,8 +176,5 @@ fn scopes_clash(a: &Spec, b: &Spec) -> bool {
 }
 
 fn is_ready(object: &Object) -> bool {
-    let current = |condition: &conditions::Condition| {
-        condition.status == State::True && condition.observed_generation == object.generation()
-    };
-    conditions::read(&object.status()).iter().any(|condition| condition.name == READY && current(condition))
+    current_readiness(object).is_some_and(|ready| ready.status == State::True)
 }

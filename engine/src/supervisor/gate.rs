@@ -86,10 +86,14 @@ impl Supervisor {
                 let broken = forecast
                     .breaks
                     .then(|| (0, format!("fail {}: {}", forecast.subject, forecast.outcome.shown_message())));
+                let undecided = forecast.undecided.then(|| (1, format!("call outside for {}", forecast.subject)));
                 let changes = forecast.changes.iter().filter(|change| change.consequence != Consequence::Status);
                 let rank = |consequence| if consequence == Consequence::Delete { 1 } else { 2 };
                 examples.extend(
-                    broken.into_iter().chain(changes.map(|change| (rank(change.consequence), change.to_string()))),
+                    broken
+                        .into_iter()
+                        .chain(undecided)
+                        .chain(changes.map(|change| (rank(change.consequence), change.to_string()))),
                 );
                 examples.sort();
                 examples.truncate(MAX_EXAMPLES);
@@ -102,7 +106,7 @@ impl Supervisor {
         let count = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
         Ok(Held {
             digest: release.record.digest.clone(),
-            changed: count(tally.created + tally.changed),
+            changed: count(tally.created + tally.changed + tally.undecided),
             deleted: count(tally.deleted),
             failing: count(tally.failing),
             examples: examples.into_iter().map(|(_, text)| trimtab_core::text::cut(&text, 512).into()).collect(),

@@ -16,7 +16,7 @@ use super::{
 
 /// How long a run waits for first lists or a new CRD before it reports that it is waiting. Within
 /// this, a restart changes no status.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// Webhook configurations cannot be watched by name alone, so they are checked this often.
 const REGISTRATION_CHECK: Duration = Duration::from_secs(300);
 const HISTORY: usize = 5;
@@ -162,30 +162,6 @@ impl Supervisor {
             run.emit(Severity::Normal, reason, &message, EventOptions::new()).await?;
         }
         slot.established = Some(record.clone());
-        Ok(())
-    }
-
-    /// Requires the watched kinds that the module's own CRDs supply, or the others.
-    async fn check_kinds(&self, run: &Run, release: &Release, own: bool) -> Step<()> {
-        let manifest = &release.manifest;
-        let deadline = tokio::time::Instant::now() + if own { PATIENCE } else { Duration::ZERO };
-        for controller in &manifest.controllers {
-            let watched = controller.watches.iter().map(|watch| watch.kind());
-            let kinds: Vec<_> =
-                [controller.subject.kind()].into_iter().chain(controller.owns.iter().cloned()).chain(watched).collect();
-            for kind in kinds
-                .iter()
-                .filter(|kind| own == (release.record.spec.applies_crds() && manifest.crd_of(kind).is_some()))
-            {
-                while let Err(error) = run.require_kind(kind).await {
-                    if tokio::time::Instant::now() >= deadline {
-                        return Err(error.into());
-                    }
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                    self.engine.hub().cache.discovery.invalidate(kind.group());
-                }
-            }
-        }
         Ok(())
     }
 

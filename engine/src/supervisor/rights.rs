@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt};
 use kube::core::{ApiResource, GroupVersionKind};
-use trimtab_core::{Key, Kind, Result, manifest::Manifest, memory::CLUSTER_SCOPED, reason};
+use trimtab_core::{CLUSTER_SCOPED, Key, Kind, Result, manifest::Manifest, reason};
 
 use super::{
     api::{ActiveWebhooks, Rule, Spec},

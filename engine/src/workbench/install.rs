@@ -6,15 +6,13 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use trimtab_core::{
     Object,
+    conditions::current_readiness,
     conditions::{self, STALLED, State},
     names::REQUESTED_AT_ANNOTATION,
     options::PatchType,
 };
 
-use super::{
-    Bundle, Progress, Session,
-    waiting::{current_readiness, wait_for},
-};
+use super::{Bundle, Progress, Session, waiting::wait_for};
 use crate::supervisor::api::{self, WasmController};
 
 /// Returns the WasmController when it is Ready.

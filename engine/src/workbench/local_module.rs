@@ -1,6 +1,6 @@
 //! A module that a command was given, compiled on the user's machine.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Map, Value};
@@ -9,16 +9,12 @@ use trimtab_core::{Key, manifest::Manifest};
 use super::Progress;
 use crate::{
     ControllerSpec, Module, Sandbox,
+    controller::feature_gates,
     module::{Login, Reference, Registry, Wasm},
     outside::AllowedHosts,
     sandbox::Limits,
     supervisor::api::{OciSource, Spec},
 };
-
-/// The gates that `trimtab run` knows, with their defaults.
-pub(crate) fn feature_gates() -> BTreeMap<String, bool> {
-    BTreeMap::from([(crate::controller::FIGHT_GATE.into(), true)])
-}
 
 /// With the user's own Docker credentials.
 pub(crate) fn registry(reference: &str, insecure: bool) -> Result<Registry> {

@@ -25,7 +25,7 @@ pub(crate) use diff::{Difference, diff};
 pub(crate) use documents::read_config;
 pub(crate) use engine_link::{EngineLink, engine_url};
 pub(crate) use install::install;
-pub(crate) use local_module::{LocalModule, feature_gates, registry};
+pub(crate) use local_module::{LocalModule, registry};
 pub(crate) use observe::{Overview, explain, status};
 pub(crate) use plan::Installation;
 pub(crate) use replay::{read_recording, replay};

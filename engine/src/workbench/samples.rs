@@ -106,18 +106,10 @@ impl Session {
 
     /// Creates its namespace if need be. A misspelt field is an error.
     pub(super) async fn apply_sample(&self, object: &Value) -> Result<ObjectRef> {
-        let (kind, deadline) = (kind_of(object), tokio::time::Instant::now() + SERVED_WITHIN);
+        let kind = kind_of(object);
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let applied = async {
-            let resource = loop {
-                match self.discovery.resolve(&self.user, &kind).await {
-                    Err(error) if error.is(reason::UNKNOWN_KIND) && tokio::time::Instant::now() < deadline => {
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                        self.discovery.invalidate(kind.group());
-                    }
-                    resolved => break resolved?,
-                }
-            };
+            let resource = self.resolve_within(&kind, SERVED_WITHIN).await?;
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or(&self.namespace);
             let key = Key::new(resource.namespaced.then_some(namespace), name);
             if resource.namespaced {

@@ -1,12 +1,16 @@
 //! A command's connection to a cluster, with the user's own rights.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, bail};
 use http::Method;
 use serde_json::{Value, json};
 use trimtab_core::{Key, Kind, Object, options::PatchType, reason, selector::Selector};
 
+use super::samples::kind_of;
 use crate::{
     EngineOptions, MetricsOptions,
     cluster::{Api, ApiSettings, Discovery, Identity, Request, Resource},
@@ -16,6 +20,7 @@ use crate::{
 
 /// `diff` and `verify` read from the server what an engine has in its caches.
 const QPS: f64 = 500.0;
+const CRD_PATIENCE: Duration = Duration::from_secs(2);
 const MANAGER: &str = "trimtab-install";
 
 pub(crate) struct Session {
@@ -47,15 +52,26 @@ impl Session {
     }
 
     pub(super) async fn wait_for_crd(&self) -> Result<()> {
-        // A CRD that was applied a moment ago may not be served yet.
-        for _ in 0..20 {
-            match self.discovery.resolve(&self.user, &api::resource().kind).await {
-                Err(error) if error.is(reason::UNKNOWN_KIND) => self.discovery.invalidate(api::resource().kind.group()),
-                resolved => return Ok(resolved.map(drop)?),
+        match self.resolve_within(&api::resource().kind, CRD_PATIENCE).await {
+            Err(error) if error.is(reason::UNKNOWN_KIND) => {
+                bail!("the cluster has no WasmController CRD; install it with `trimtab crd | kubectl apply -f -`")
             }
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            resolved => Ok(resolved.map(drop)?),
         }
-        bail!("the cluster has no WasmController CRD; install it with `trimtab crd | kubectl apply -f -`")
+    }
+
+    /// A CRD that was applied a moment ago may not be served yet.
+    pub(super) async fn resolve_within(&self, kind: &Kind, patience: Duration) -> trimtab_core::Result<Arc<Resource>> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.discovery.resolve(&self.user, kind).await {
+                Err(error) if error.is(reason::UNKNOWN_KIND) && Instant::now() < deadline => {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    self.discovery.invalidate(kind.group());
+                }
+                resolved => return resolved,
+            }
+        }
     }
 
     pub(super) async fn controller(&self, key: &Key) -> Result<Option<Object>> {
@@ -64,9 +80,8 @@ impl Session {
 
     pub(super) async fn resource_of(&self, object: &Value) -> Result<(Arc<Resource>, Key)> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let kind = Kind::new(&text(&object["apiVersion"]), &text(&object["kind"]));
         let key = Key::new(object["metadata"]["namespace"].as_str(), &text(&object["metadata"]["name"]));
-        Ok((self.discovery.resolve(&self.user, &kind).await?, key))
+        Ok((self.discovery.resolve(&self.user, &kind_of(object)).await?, key))
     }
 
     pub(super) async fn patch(&self, resource: &Resource, key: &Key, how: PatchType, body: &Value) -> Result<Value> {

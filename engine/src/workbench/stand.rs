@@ -13,13 +13,10 @@ use tempfile::TempDir;
 use tokio_util::task::AbortOnDropHandle;
 use trimtab_core::{Key, manifest::Manifest};
 
-use super::{
-    Installation, LocalModule, Progress, Samples, Session, feature_gates, install, project::provide, uninstall,
-};
+use super::{Installation, LocalModule, Progress, Samples, Session, install, project::provide, uninstall};
 use crate::{
     Engine, EngineOptions, Sandbox, SandboxOptions,
-    controller::Scope,
-    folder::Folder,
+    controller::{Scope, feature_gates},
     module::{Archive, ModuleDirectory},
     outside::AllowedHosts,
     server::{Issuer, Listener, debug::serve_debug, serve_webhooks},
@@ -96,7 +93,7 @@ impl Stand {
         let modules = TempDir::new()?;
         let equipment = Equipment {
             sandbox: sandbox.clone(),
-            archive: Archive(Folder::open(&cache_dir.join("modules")).map_err(anyhow::Error::msg)?),
+            archive: Archive::open(cache_dir).map_err(anyhow::Error::msg)?,
             directory: Some(ModuleDirectory::open(modules.path()).map_err(anyhow::Error::msg)?),
             policy: Policy::unbounded(),
             hosts: AllowedHosts::any(),

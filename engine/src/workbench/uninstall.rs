@@ -4,12 +4,9 @@ use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::Result;
 use serde_json::json;
-use trimtab_core::{Key, Object, ObjectRef, options::PatchType};
+use trimtab_core::{Key, Object, ObjectRef, conditions::current_readiness, options::PatchType};
 
-use super::{
-    Progress, Session,
-    waiting::{current_readiness, wait_for},
-};
+use super::{Progress, Session, waiting::wait_for};
 use crate::supervisor::{
     Holders,
     api::{self, WasmController},

@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use trimtab_core::{
-    Key, Object,
-    conditions::{self, Condition, READY},
-};
+use trimtab_core::{Key, Object};
 
 use super::{Progress, Session};
 use crate::units::show_duration;
@@ -17,14 +14,6 @@ use crate::units::show_duration;
 const POLL: Duration = Duration::from_millis(50);
 /// A wait that is shorter than this needs no explanation.
 const USUAL: Duration = Duration::from_secs(5);
-
-/// The `Ready` condition, if it is about the object's current spec.
-pub(super) fn current_readiness(object: &Object) -> Option<Condition> {
-    let conditions = conditions::read(&object.status());
-    conditions
-        .into_iter()
-        .find(|condition| condition.name == READY && condition.observed_generation == object.generation())
-}
 
 /// `judge` ends the wait, or says why it goes on. `overdue` says what is so if the time runs out.
 pub(super) async fn wait_for<T>(

@@ -154,6 +154,15 @@ async fn diff_masks_secrets_names_new_rights_and_sends_no_unsafe_request() {
     assert!(
         ["the first value", "the second value"].iter().all(|value| !shown.contains(encoded(value).as_str().unwrap()))
     );
+
+    // The gate counts the Secret that would change, and the object that it cannot try.
+    world.put_module("next.wasm", &variant("external-secret", 1));
+    let module = json!({"configMap": null, "sha256": null, "file": {"path": "next.wasm"}});
+    let spec = json!({"upgradeGate": {"maxChanged": 1}, "module": module});
+    world.api.edit("WasmController", "external-secret", json!({"spec": spec})).await;
+    let held = world.api.reaches("WasmController", "external-secret", "UpgradeHeld").await["status"]["held"].clone();
+    assert_eq!(held["changed"], 2);
+    assert_eq!(held["examples"][0], format!("call outside for ExternalSecret {}/goes", world.namespace()));
     assert!(vault.asked().iter().all(|asked| asked.method() == "GET"));
 }
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use trimtab_core::{
-    HostError, Key, Kind, Object, ObjectRef, Result, backend::Filter, limits, names, reason, selector::Selector,
+    HostError, Key, Kind, Object, ObjectRef, Result, backend::Filter, limits, names, selector::Selector,
 };
 
 use super::Live;
 use crate::{
     cache::{Index, Interest},
-    cluster::{Request, Resource},
+    cluster::Resource,
     controller::{
         tap::{Role, Shape, Tap},
         watch_set::Obstacle,
@@ -102,19 +102,10 @@ impl Live {
         labels: &Selector,
         keep: impl Fn(&Object) -> bool + Send + Sync,
     ) -> Result<Vec<Object>> {
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        let mut take = |object: Object| {
-            if keep(&object) {
-                bytes += object.json().len();
-                found.push(object);
-            }
-            let too_long =
-                || HostError::limit(format!("the list has over {} bytes; use a selector", limits::REPLY_BYTES));
-            if bytes > limits::REPLY_BYTES { Err(too_long()) } else { Ok(()) }
-        };
-        self.request(self.plan.identity.list(resource, Request::list(resource, namespace, labels), &mut take)).await?;
+        let spans = [namespace];
+        let found =
+            self.request(self.plan.identity.select(resource, &spans, labels, limits::REPLY_BYTES, keep)).await?;
         found.iter().for_each(|object| self.enter(resource, object));
-        found.sort_by(|a, b| a.key().cmp(b.key()));
         Ok(found)
     }
 
@@ -139,13 +130,7 @@ impl Live {
     pub(super) async fn child(&self, target: &ObjectRef) -> Result<Option<Object>> {
         let (resource, key) = (self.resolve(&target.kind).await?, target.key());
         let scope = &self.plan.spec.scope;
-        if !scope.includes(key.namespace()) {
-            return Err(HostError::new(
-                403,
-                reason::ACCESS_DENIED,
-                format!("{target} is outside the controller's scope"),
-            ));
-        }
+        scope.admit(target)?;
         let tap = self.children_tap(&resource, key.namespace()).await?;
         // Only a list across the scope could find such a child again, to prune it or clean it up.
         let elsewhere = resource.namespaced && key.namespace() != self.reader.as_ref().and_then(Key::namespace);

@@ -36,7 +36,12 @@ fn owned_values(fields: &Value, tree: &Value, pointer: String, found: &mut Vec<S
     }
     for (entry, inner) in fields.as_object().into_iter().flatten() {
         if let Some(key) = entry.strip_prefix("f:").filter(|key| *key != "metadata") {
-            owned_values(inner, &tree[key], format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), found);
+            owned_values(
+                inner,
+                &tree[key],
+                format!("{pointer}/{}", json_patch::jsonptr::Token::new(key).encoded()),
+                found,
+            );
         } else if let Some(Ok(Value::Object(key))) = entry.strip_prefix("k:").map(serde_json::from_str) {
             let mut items = tree.as_array().into_iter().flatten().enumerate();
             let Some((at, item)) = items.find(|(_, item)| key.iter().all(|(name, value)| item[name] == *value)) else {
