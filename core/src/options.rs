@@ -253,7 +253,8 @@ options! {
         source_ref: bool = flag,
         /// Names the source if any input has one of these types.
         source_ref_if: Vec<String> = (many String),
-        /// Names the source as `Reason @ Kind/name`, which needs a looser schema than the standard one.
+        /// With `source_ref` or `source_ref_if`: names the source as `Reason @ Kind/name`, which needs a
+        /// looser schema than the standard one.
         source_ref_in_reason: bool = flag,
     }
 }

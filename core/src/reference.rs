@@ -163,6 +163,7 @@ impl fmt::Debug for Key {
 
 /// Names one object. Make one with [`Kind::named`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ObjectRef {
     /// The object's kind.
@@ -238,6 +239,15 @@ mod tests {
     fn keys_sort_by_namespace_before_name() {
         assert!(Key::parse("a/z") < Key::parse("a-b/a"));
         assert_eq!(Key::parse("node").namespace(), None);
+    }
+
+    #[test]
+    fn a_reference_with_a_misspelt_key_is_refused() {
+        let read = |key: &str| {
+            serde_json::from_str::<ObjectRef>(&format!(r#"{{"apiVersion":"v1","kind":"Pod","name":"a","{key}":"b"}}"#))
+        };
+        assert_eq!(read("namespace").unwrap(), Kind::new("v1", "Pod").named("a").within("b"));
+        assert!(read("namespce").unwrap_err().to_string().contains("namespce"));
     }
 
     #[test]

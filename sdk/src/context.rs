@@ -28,6 +28,16 @@ pub enum FinalizeCause {
     Deleted,
 }
 
+/// A watch that is running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ActiveWatch {
+    /// Its name.
+    pub name: String,
+    /// The watched kind.
+    pub kind: Kind,
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Facts {
@@ -372,8 +382,8 @@ impl Context {
         Ok(watches::stop(&encode(watch)?)?)
     }
 
-    /// The names and kinds of the controller's watches, declared and started.
-    pub fn watches(&self) -> Result<Vec<(String, Kind)>, HostError> {
+    /// The controller's watches, declared and started.
+    pub fn watches(&self) -> Result<Vec<ActiveWatch>, HostError> {
         // Only these keys are read, so that a newer engine may add others.
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -383,7 +393,8 @@ impl Context {
             kind: String,
         }
         let identity = |text: String| -> Reply<_> {
-            decode(text).map(|watch: Identity| (watch.name, Kind::new(&watch.api_version, &watch.kind)))
+            decode(text)
+                .map(|Identity { name, api_version, kind }| ActiveWatch { name, kind: Kind::new(&api_version, &kind) })
         };
         watches::active().into_iter().map(identity).collect()
     }

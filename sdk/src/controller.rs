@@ -125,8 +125,8 @@ impl<K: Resource<DynamicType = ()> + DeserializeOwned> Controller<K> {
 
 impl Controller<DynamicObject> {
     /// A controller for a kind that has no Rust type.
-    pub fn dynamic(kind: Kind, reconcile: impl Fn(&DynamicObject, &Context) -> Result<Action> + 'static) -> Self {
-        Self::of(kind, reconcile)
+    pub fn dynamic(kind: &Kind, reconcile: impl Fn(&DynamicObject, &Context) -> Result<Action> + 'static) -> Self {
+        Self::of(kind.clone(), reconcile)
     }
 }
 
@@ -162,21 +162,23 @@ impl<K: Resource + DeserializeOwned> Controller<K> {
 
     /// Declares a kind of child.
     pub fn owns<C: Resource<DynamicType = ()>>(self) -> Self {
-        self.owns_kind(kind_of::<C>())
+        self.owns_kind(&kind_of::<C>())
     }
 
     /// Declares a kind of child that has no Rust type.
-    pub fn owns_kind(self, kind: Kind) -> Self {
+    pub fn owns_kind(self, kind: &Kind) -> Self {
+        let kind = kind.clone();
         self.describe(move |_, entry| push(&mut entry["owns"], json!(kind)))
     }
 
     /// Declares a kind that runs get or list.
     pub fn reads<R: Resource<DynamicType = ()>>(self) -> Self {
-        self.reads_kind(kind_of::<R>())
+        self.reads_kind(&kind_of::<R>())
     }
 
     /// Declares a kind that runs get or list, and that has no Rust type.
-    pub fn reads_kind(self, kind: Kind) -> Self {
+    pub fn reads_kind(self, kind: &Kind) -> Self {
+        let kind = kind.clone();
         self.describe(move |_, entry| push(&mut entry["reads"], json!(kind)))
     }
 
@@ -195,12 +197,13 @@ impl<K: Resource + DeserializeOwned> Controller<K> {
         let mapper: Mapper = Box::new(move |before, after, context| {
             map(&Change { before: before.map(decode).transpose()?, after: after.map(decode).transpose()? }, context)
         });
-        self.declared.mappers.push((watch.name().into(), mapper));
+        self.declared.mappers.push((watch.name().into(), watch.kind(), mapper));
         self.watches(watch.enqueue(Enqueue::Map))
     }
 
     /// Declares an index on a field, such as `spec.secretRef.name`, for lists and watches.
-    pub fn index(self, name: &'static str, kind: Kind, field: &'static str) -> Self {
+    pub fn index(self, name: &'static str, kind: &Kind, field: &'static str) -> Self {
+        let kind = kind.clone();
         let index =
             move || json!({"name": name, "apiVersion": kind.api_version(), "kind": kind.name(), "field": field});
         self.describe(move |_, entry| push(&mut entry["indexes"], index()))

@@ -15,7 +15,7 @@ pub struct Declared {
     pub(crate) name: String,
     pub(crate) part: Part,
     pub(crate) finalize: Option<Handler<Action>>,
-    pub(crate) mappers: Vec<(String, Mapper)>,
+    pub(crate) mappers: Vec<(String, Kind, Mapper)>,
     pub(crate) versions: Vec<Version>,
     /// Each adds to the manifest. They are put off because every run declares the module anew.
     pub(crate) describers: Vec<Describer>,

@@ -130,8 +130,13 @@ impl<M: Module> hooks::Guest for Exports<M> {
         context: String,
     ) -> Result<Vec<types::ObjectRef>, String> {
         let mapped = enter(&context).and_then(|context| {
-            let found = controller::<M>(&context)?.mappers.into_iter().find(|(name, _)| *name == watch);
-            let (_, map) = found.ok_or_else(|| Error::failed(format!("no `maps` declares a watch named {watch:?}")))?;
+            let changed: kube::core::TypeMeta = decode(after.as_deref().or(before.as_deref()).unwrap_or_default())?;
+            let changed = crate::Kind::new(&changed.api_version, &changed.kind);
+            // A watch that a run started may share a map function's name and not its kind.
+            let named = controller::<M>(&context)?.mappers.into_iter().filter(|(name, ..)| *name == watch);
+            let found = named.min_by_key(|(_, kind, _)| *kind != changed);
+            let (.., map) =
+                found.ok_or_else(|| Error::failed(format!("no `maps` declares a watch named {watch:?}")))?;
             map(before.as_deref(), after.as_deref(), &context)
         });
         mapped.map(|targets| targets.into_iter().map(Into::into).collect()).map_err(|error| error.to_string())

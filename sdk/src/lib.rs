@@ -47,7 +47,7 @@ pub mod testing;
 mod webhook;
 
 pub use access::{AccessFrom, NamespaceSelector};
-pub use context::{Context, FinalizeCause};
+pub use context::{ActiveWatch, Context, FinalizeCause};
 pub use controller::{Change, Controller};
 pub use crd::StandardStatus;
 pub use error::{Error, Result};

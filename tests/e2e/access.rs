@@ -66,7 +66,7 @@ async fn a_revoked_role_and_a_deleted_account_take_effect_at_the_default_period(
 async fn a_module_is_held_until_its_declared_rights_are_granted() {
     let world = World::new().await;
     world.grant("main", world.namespace(), all_on(&OWN)).await;
-    let rules = json!([{"apiGroups": [""], "resources": ["pods/eviction", "nodes"], "verbs": ["create"]}]);
+    let rules = json!([{"apiGroups": [""], "resources": ["pods/eviction", "nodes"], "verbs": ["create"], "resourceNames": ["one"]}]);
     world.offer_probe("main", json!({}), json!({"config": {"manifest": {"rules": rules}}})).await;
     let held = world.api.reaches("WasmController", "main", "MissingRules").await["status"].clone();
     let places: Vec<_> = held["missingRules"]
@@ -79,6 +79,7 @@ async fn a_module_is_held_until_its_declared_rights_are_granted() {
         (places, &held["active"]),
         (vec![("nodes", None), ("pods/eviction", Some(world.namespace()))], &json!(null))
     );
+    assert_eq!(held["missingRules"][0]["resourceNames"], json!(["one"]));
     world.grant("main", "", rules).await;
     assert!(world.api.ready("WasmController", "main").await["status"]["missingRules"].is_null());
 }

@@ -23,8 +23,12 @@ async fn prune_follows_only_a_complete_run_and_takes_only_what_the_parent_provab
     world.api.reaches("Probe", "a", "Progressing").await;
     assert_eq!(world.api.names("ConfigMap").await, ["copy", "one", "three", "two"]);
 
+    let only = |name: &str| with(prune.clone(), json!({"kinds": [kind(name)]}));
+    world.script("a", json!([only("Secret")])).await;
+    assert_eq!(world.api.names("ConfigMap").await, ["copy", "one", "three", "two"]);
+
     let results = world
-        .script("a", json!([{"children": true}, prune, apply("one", ""), {"keep": named("ConfigMap", "two")}]))
+        .script("a", json!([{"children": true}, only("ConfigMap"), only("Secret"), apply("one", ""), {"keep": named("ConfigMap", "two")}]))
         .await;
     assert_eq!(results[0], json!(["one", "three", "two"]));
     assert_eq!(world.api.names("ConfigMap").await, ["copy", "one", "two"]);

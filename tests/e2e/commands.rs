@@ -28,13 +28,21 @@ async fn inspect_shows_the_manifest_permissions_and_digest() {
         serde_json::from_str(&offline(&["inspect", note.to_str().unwrap(), "-o", "json"]).await.ok()).unwrap();
     assert_eq!(parsed["manifest"]["crds"][0]["metadata"]["name"], "notes.example.com");
     assert!(parsed["rules"].as_array().unwrap().iter().all(|rule| rule["resources"][0] != "secrets"));
+
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let manifest = json!({"name": "chosen", "controllers": [{"for": kind("Probe")}]});
+    std::fs::write(&config, json!({"manifest": manifest}).to_string()).unwrap();
+    let (probe, config) = (guest("probe"), config.path().to_str().unwrap());
+    assert_says(&offline(&["inspect", probe.to_str().unwrap(), "--config", config]).await.ok(), "chosen");
 }
 
 #[tokio::test]
 async fn each_mistake_gets_a_message_with_its_cause() {
     let (note, taken) = (guest("note"), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let (note, taken_port) = (note.to_str().unwrap(), format!("--metrics-addr={}", taken.local_addr().unwrap()));
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 10] = [
+        (&["status", "-A", "-n", "a"], "cannot be used with"),
+        (&["status", "-A"], "cannot reach the API server"),
         (&["inspect", "absent.wasm"], "cannot read absent.wasm"),
         (&["inspect", env!("CARGO_MANIFEST_PATH")], "not a WebAssembly file"),
         (&["install", note], "cannot reach the API server at 127.0.0.1:1"),
@@ -57,6 +65,7 @@ async fn each_mistake_gets_a_message_with_its_cause() {
         ("--leader-election-renew-deadline=20s", "must exceed the renew deadline"),
         ("--min-retry-delay=5", "no duration"),
         ("--kube-api-qps=0", "above 0"),
+        ("--webhook-service=hooks", "--webhook-addr"),
         ("--module-dir=absent", "cannot use --module-dir"),
     ];
     for (flag, cause) in flags {

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::JoinHandle};
 use trimtab::{
     ControllerSpec, Engine, EngineOptions, Enqueue, Error, HostError, Key, Kind, LeaderElection, Listing, Notification,
-    Object, ObjectRef, Outcome, RateLimiter, Reconciler, Run, Source, SourceEvent, Stage, Watch, async_trait,
-    options::{GetOptions, ListOptions},
+    Object, ObjectRef, Outcome, Predicate, RateLimiter, Reconciler, Run, Sandbox, SandboxOptions, Source, SourceEvent,
+    Stage, Watch, async_trait,
+    options::{FoldOptions, GetOptions, ListOptions},
     testenv::{TestEnv, Tethered},
 };
 use trimtab_tests::{
@@ -48,6 +49,11 @@ impl Reconciler for Journal {
                 let own = Kind::new("outside.example.com/v1", "Item").named(name);
                 self.note(format!("read {}", run.get(own, GetOptions::new().live()).await?.is_some()));
                 Ok(Outcome::done())
+            }
+            "folds" => {
+                let texts = run.list(&probes(), ListOptions::new().index("text", "a")).await?;
+                run.set_condition("Degraded", true, "Slow", &format!("{} found", texts.len()))?;
+                run.summarize("Ready", FoldOptions::new()).map(|()| Outcome::done())
             }
             "fails" => Ok(Outcome::failed("on purpose")),
             "gated" => Ok(Outcome::done()
@@ -149,12 +155,13 @@ async fn controllers_start_update_and_stop_by_name_and_share_an_informer() {
     let embedded = Embedded::new(|options| {
         (options.metrics.registry, options.metrics.prefix, options.metrics.queue_buckets) =
             (Some(registry.clone()), "app_".into(), Some(vec![0.25, 77.0]));
+        options.metrics.work_buckets = Some(vec![88.0]);
         options.feature_gates.insert("Beta".into(), true);
     })
     .await;
     let Embedded { engine, api, journal, .. } = &embedded;
     let configured =
-        |version: u32| embedded.spec("first").with_status().config(json!({"v": version}).as_object().unwrap().clone());
+        |version: u32| embedded.spec("first").status(true).config(json!({"v": version}).as_object().unwrap().clone());
     assert!(matches!(engine.start(embedded.spec("bad").label_selector("a=b=c")), Err(Error::Invalid(_))));
     assert_eq!(engine.update(configured(0)), Err(Error::NotRunning("first".into())));
     [configured(1), configured(9), embedded.spec("second").with_finalizer().report_gone()]
@@ -174,6 +181,7 @@ async fn controllers_start_update_and_stop_by_name_and_share_an_informer() {
 
     let page = Metrics(prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap());
     assert_eq!(page.sum("app_workqueue_queue_duration_seconds_bucket", &["\"second\"", "le=\"77\""]), 2.0);
+    assert!(page.sum("app_workqueue_work_duration_seconds_bucket", &["\"second\"", "le=\"88\""]) >= 1.0);
     assert_eq!(page.sum("app_trimtab_cached_objects", &["probes"]), 1.0);
     api.delete("Probe", "gated").await;
     until!((journal.count("finalize gated"), journal.count("gone gated")), (1, 1));
@@ -233,6 +241,43 @@ async fn watches_indexes_and_informers_are_managed_at_run_time() {
     assert!(engine.uncached().apiserver_version().await.is_ok());
 }
 
+#[tokio::test]
+async fn a_spec_selects_indexes_and_folds_and_a_hung_run_does_not_outlast_the_grace() {
+    let embedded = Embedded::new(|options| options.shutdown_grace = Duration::from_millis(100)).await;
+    let Embedded { engine, api, journal, .. } = &embedded;
+    let spec = embedded.spec("main").status(true).annotation_selector("!skip").field_selector("spec.text!=off");
+    let spec = spec.index("text", &probes(), "spec.text").predicates([Predicate::Labels]);
+    engine.start(spec.owned_conditions(&["Degraded"]).negative_conditions(&["Degraded"])).unwrap();
+    api.put("Probe", "skipped", json!({"metadata": {"annotations": {"skip": ""}}})).await;
+    api.put("Probe", "off", json!({"spec": {"text": "off"}})).await;
+    api.put("Probe", "folds", json!({"spec": {"text": "a"}})).await;
+    api.put("Probe", "plain", json!({})).await;
+    let (stop, ended) = embedded.run();
+    assert_eq!(api.complaint("Probe", "folds", "Slow").await, "1 found");
+    api.ready("Probe", "plain").await;
+    api.edit("Probe", "plain", json!({"spec": {"text": "b"}})).await;
+    api.put("Probe", "hangs", json!({})).await;
+    until!(journal.count("run hangs"), 1);
+    drop(stop);
+    assert_eq!(ended.await.unwrap(), Ok(()));
+    assert_eq!(["run skipped", "run off", "run plain"].map(|entry| journal.count(entry)), [0, 0, 1]);
+}
+
+#[tokio::test]
+async fn another_program_can_compile_and_a_module_with_webhooks_is_refused() {
+    let cache = tempfile::TempDir::new().unwrap();
+    let mut options = SandboxOptions::new(cache.path());
+    options.compiler = Some(program("trimtab"));
+    let module = Sandbox::new(options).unwrap().load(&std::fs::read(guest("probe")).unwrap()).await.unwrap();
+    let controllers = async |webhooks: Value| {
+        let manifest = json!({"name": "probe", "controllers": [{"for": kind("Probe")}], "webhooks": webhooks});
+        module.controllers("own", [("manifest".into(), manifest)].into_iter().collect()).await.map(|all| all.len())
+    };
+    assert_eq!(controllers(json!([])).await, Ok(1));
+    let refused = controllers(json!([{"name": "pods", "type": "Mutating", "apiVersion": "v1", "kind": "Pod"}])).await;
+    assert!(matches!(refused, Err(Error::Invalid(cause)) if cause.contains("has webhooks")));
+}
+
 struct Counting(Journal);
 
 impl RateLimiter for Counting {
@@ -248,7 +293,7 @@ async fn panics_timeouts_and_used_up_retries_are_recovered_and_notified() {
     let Embedded { engine, api, journal, .. } = &embedded;
     let spec = embedded
         .spec("main")
-        .with_status()
+        .status(true)
         .timeout(Duration::from_millis(200))
         .max_retries(2)
         .rate_limiter(Counting(journal.clone()));

@@ -154,3 +154,19 @@ async fn retries_are_bounded_and_begin_again_with_the_next_change() {
     let attempts = world.proxy.seen(|seen| seen.writes("probes/a"));
     assert!((attempts[2].at - attempts[0].at).as_millis() >= 600);
 }
+
+#[tokio::test]
+async fn the_longest_delay_and_the_shared_rate_bound_retries() {
+    let world = World::with(&["--min-retry-delay=1ms", "--max-retry-delay=2ms"]).await;
+    let failing = json!({"script": [{"value": "$attempt"}], "scriptEnds": {"as": "failed"}});
+    world.start_probe_for("quick", json!({}), json!({"retry": {"maxRetries": 30}})).await;
+    world.probe_for("quick", "a", failing.clone()).await;
+    // Doubling without end would take days.
+    until!(world.engine.runs("a"), 31);
+
+    world.start_probe_for("slow", json!({}), json!({"retry": {"maxRetries": 3, "qps": 1, "burst": 1}})).await;
+    world.probe_for("slow", "b", failing).await;
+    until!(world.results("b").await, json!(["4"]));
+    let attempts = world.proxy.seen(|seen| seen.writes("probes/b"));
+    assert!((attempts[3].at - attempts[0].at).as_millis() >= 2000);
+}

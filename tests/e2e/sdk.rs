@@ -24,7 +24,9 @@ async fn typed_calls_on_objects_status_events_metrics_and_logs_arrive() {
         "children 3",
         "owned 3",
         "indexed 1",
-        "watches 2",
+        "watches 3",
+        "stopped false",
+        "run true false false",
         "gate true true",
         "given sampler 36 4",
         "clock true"
@@ -65,6 +67,16 @@ async fn typed_calls_on_objects_status_events_metrics_and_logs_arrive() {
     let runs = world.runs("b").await;
     world.api.put("Secret", "bell", json!({"metadata": {"labels": {"bell": "b"}}})).await;
     until!(world.engine.runs("b") > runs);
+
+    // A second map function has the same name, and another kind.
+    sample(&world, "rung", json!({"mode": "1"})).await;
+    world.api.ready("Sample", "rung").await;
+    let runs = world.runs("rung").await;
+    world.api.put("ConfigMap", "bell", json!({"metadata": {"labels": {"bell": "nobody"}}})).await;
+    until!(world.engine.runs("rung") > runs);
+
+    let shown = world.trimtab(&["diff", guest("sampler").to_str().unwrap(), "-n", world.namespace()]).await.stdout;
+    assert_says(&shown, "run true false true");
 }
 
 #[tokio::test]

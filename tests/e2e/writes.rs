@@ -201,9 +201,11 @@ async fn every_kind_of_patch_subresource_and_delete_option_reaches_the_server() 
         ),
         (json!({"get": foreign, "options": {"live": true}, "pick": "/metadata/labels"}), json!(null)),
         (json!({"create": token, "options": {"subresource": "token"}, "pick": "/kind"}), json!("TokenRequest")),
+        (attempt(json!({"create": token, "options": {"subresource": "token", "owned": true}})), json!("BadRequest")),
         (json!({"delete": foreign, "options": {"uid": "another"}}), json!(false)),
         (json!({"delete": named("ConfigMap", "absent")}), json!(false)),
         (json!({"delete": foreign, "options": {"propagationPolicy": "Orphan"}}), json!(true)),
+        (json!({"delete": web, "options": {"propagationPolicy": "Foreground"}}), json!(true)),
     ];
     let (script, expected): (Vec<Value>, Vec<Value>) = steps.into_iter().unzip();
     // The script is not idempotent, so only its first run is of interest.
@@ -213,4 +215,5 @@ async fn every_kind_of_patch_subresource_and_delete_option_reaches_the_server() 
     let sent: Value = serde_json::from_str(&world.proxy.seen(|seen| seen.writes("probes/a"))[0].body).unwrap();
     assert_eq!(sent["status"]["results"], Value::from(expected), "{sent}");
     assert_says(&world.proxy.seen(|seen| seen.method == "DELETE")[0].body, "Orphan");
+    assert_says(&world.proxy.seen(|seen| seen.method == "DELETE").pop().unwrap().body, "Foreground");
 }

@@ -33,11 +33,15 @@ impl Run {
         .await
     }
 
-    /// If the run ends `done`, deletes the children that it neither applied nor kept.
+    /// If the run ends `done`, deletes the children that it neither applied nor kept. Calls add up.
     pub fn prune(&self, options: PruneOptions) -> Result<()> {
         self.spend_on_write()?;
         self.child_kinds(options.kinds.clone())?;
-        self.state().prune = Some(options);
+        let prunes = &mut self.state().prunes;
+        if !prunes.contains(&options) {
+            check_kind_count(prunes.iter().chain([&options]).map(|prune| prune.kinds.len()).sum())?;
+            prunes.push(options);
+        }
         Ok(())
     }
 
@@ -122,8 +126,9 @@ impl Run {
 
     /// Carries out the prune that the reconciler asked for, if the run has earned it.
     pub(crate) async fn finish_prune(&self, verdict: Verdict) -> Result<()> {
-        let Some(options) = self.state().prune.take() else { return Ok(()) };
-        if verdict != Verdict::Done && !(verdict == Verdict::Waiting && options.when_waiting) {
+        let mut prunes = std::mem::take(&mut self.state().prunes);
+        prunes.retain(|prune| verdict == Verdict::Done || (verdict == Verdict::Waiting && prune.when_waiting));
+        if prunes.is_empty() {
             return Ok(());
         }
         if self.state().read_failed {
@@ -136,7 +141,11 @@ impl Run {
         let wanted: BTreeSet<_> = self.state().wanted.iter().map(identity).collect();
         let recorded = self.recorded_kinds();
         let mut still_used = recorded.clone();
-        for kind in self.child_kinds(options.kinds)? {
+        let mut kinds = BTreeSet::new();
+        for prune in prunes {
+            kinds.extend(self.child_kinds(prune.kinds)?);
+        }
+        for kind in kinds {
             let remaining =
                 self.delete_children(&kind, false, |child| !wanted.contains(&identity(&kind.at(child.key())))).await?;
             let unused = recorded.contains(&kind)

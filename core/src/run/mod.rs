@@ -54,7 +54,7 @@ struct State {
     selectors: HashSet<Filter>,
     /// Children that `prune` must leave.
     wanted: HashSet<ObjectRef>,
-    prune: Option<PruneOptions>,
+    prunes: Vec<PruneOptions>,
     /// A read failed, so what the run did not apply may still be wanted.
     read_failed: bool,
     /// An apply met an immutable field, which no retry can mend.
@@ -199,7 +199,7 @@ impl Run {
             seen: HashMap::new(),
             selectors: HashSet::new(),
             wanted: HashSet::new(),
-            prune: None,
+            prunes: Vec::new(),
             read_failed: false,
             met_immutable: false,
             status: None,

@@ -26,6 +26,9 @@ impl Run {
         check_subresource(options.subresource.as_deref())?;
         let (mut target, mut body) = self.open_body(body)?;
         if let Some(subresource) = &options.subresource {
+            if options.owned {
+                return Err(HostError::bad_request("what is posted to a subresource cannot be `owned`"));
+            }
             target.kind = holder_of(subresource, &target.kind);
         }
         if target.name.is_empty() && options.subresource.is_none() {

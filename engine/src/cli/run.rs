@@ -208,7 +208,7 @@ impl Run {
         let sandbox = SandboxOptions {
             compile_timeout: ceilings.compile_timeout,
             compile_memory: ceilings.compile_memory,
-            guest_memory: ceilings.max_guest_memory,
+            max_guest_memory: ceilings.max_guest_memory,
             ..SandboxOptions::new(&cache_dir)
         };
         let sandbox = Sandbox::counting(sandbox, Some(engine.hub().metrics.compilations.clone()))?;

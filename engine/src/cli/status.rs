@@ -28,6 +28,9 @@ pub(super) struct Status {
     /// Only the WasmControllers in this namespace [default: every one]
     #[arg(short, long)]
     namespace: Option<String>,
+    /// Every namespace, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
     /// Show it anew every two seconds
     #[arg(short, long)]
     watch: bool,
@@ -51,7 +54,8 @@ impl Status {
     }
 
     async fn show(&self, session: &Session) -> Result<()> {
-        let all = status(session, &self.engine.link(session).await?, self.namespace.as_deref()).await?;
+        let namespace = self.namespace.as_deref().filter(|_| !self.all_namespaces);
+        let all = status(session, &self.engine.link(session).await?, namespace).await?;
         if let Some(format) = self.engine.output {
             return format.print(&serde_json::to_value(&all)?);
         }

@@ -24,7 +24,7 @@ pub(super) struct WebhookFlags {
     #[arg(long, value_name = "ADDRESS", default_value = "0")]
     webhook_addr: String,
     /// The Service in the engine's namespace whose port 443 leads there, and the name of the certificate's Secret
-    #[arg(long, value_name = "NAME", default_value = "trimtab-webhook")]
+    #[arg(long, value_name = "NAME", default_value = "trimtab-webhook", requires = "webhook_addr")]
     webhook_service: String,
     /// The URL that leads there, for an engine outside the cluster; it is registered instead of the Service
     #[arg(long, value_name = "URL", value_parser = https_url)]
@@ -33,7 +33,7 @@ pub(super) struct WebhookFlags {
     #[arg(long, value_name = "DIR")]
     webhook_cert_dir: Option<PathBuf>,
     /// How long each certificate that the engine issues lasts
-    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = positive_duration, requires = "webhook_addr")]
     webhook_cert_validity: Duration,
 }
 

@@ -108,9 +108,9 @@ impl ControllerSpec {
         &self.name
     }
 
-    /// The engine keeps `Ready`, `Reconciling`, `Stalled` and `observedGeneration` on each object.
-    pub fn with_status(mut self) -> Self {
-        self.setup.manifest.status = Some(true);
+    /// Whether the engine keeps `Ready`, `Reconciling`, `Stalled` and `observedGeneration` on each object.
+    pub fn status(mut self, kept: bool) -> Self {
+        self.setup.manifest.status = Some(kept);
         self
     }
 
@@ -189,10 +189,15 @@ impl ControllerSpec {
         self
     }
 
-    /// Condition types on which it overrules other writers, and those for which `True` means trouble.
-    pub fn conditions(mut self, owned: &[&str], negative: &[&str]) -> Self {
-        let list = |names: &[&str]| names.iter().map(|name| (*name).into()).collect();
-        (self.setup.manifest.conditions.owned, self.setup.manifest.conditions.negative) = (list(owned), list(negative));
+    /// Condition types on which it overrules other writers.
+    pub fn owned_conditions(mut self, types: &[&str]) -> Self {
+        self.setup.manifest.conditions.owned = types.iter().map(|name| (*name).into()).collect();
+        self
+    }
+
+    /// Condition types for which `True` means trouble.
+    pub fn negative_conditions(mut self, types: &[&str]) -> Self {
+        self.setup.manifest.conditions.negative = types.iter().map(|name| (*name).into()).collect();
         self
     }
 

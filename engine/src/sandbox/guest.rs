@@ -95,7 +95,7 @@ impl Guest {
         let (module, hosted, memory) = (self.module.clone(), run.share(), self.limits.memory);
         let work = Box::pin(async move {
             let _permits = permits;
-            let (runtime, shared) = (&module.runtime, module.runtime.options.guest_memory);
+            let (runtime, shared) = (&module.runtime, module.runtime.options.max_guest_memory);
             let budget = Budget::new(
                 memory,
                 [(module.memory_in_use.clone(), (shared / 2).max(memory)), (runtime.memory_in_use.clone(), shared)],

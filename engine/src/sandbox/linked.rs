@@ -68,11 +68,15 @@ impl Module {
 
     /// The module's controllers, ready for [`Engine::start`](crate::Engine::start), with the default
     /// limits. Each is named `<name>/<controller>`, and its finalizer and field managers are derived
-    /// from that. The module's CRDs must be installed already.
+    /// from that. The module's CRDs must be installed already, and it is described with no feature gates.
+    /// One with webhooks or conversion is refused, since only `trimtab run` serves those.
     pub async fn controllers(&self, name: &str, config: Map<String, Value>) -> Result<Vec<ControllerSpec>, Error> {
         let (owner, limits) = (Key::new(None, name), Limits::default());
         let manifest = self.describe(&owner, &config, &BTreeMap::new(), limits).await?;
         super::check_config(&manifest, &config).map_err(Error::Invalid)?;
+        if manifest.conversion || !manifest.webhooks.is_empty() {
+            return Err(Error::invalid("it has webhooks, which a library cannot serve; run it as a WasmController"));
+        }
         Ok(self.specs(&owner, &manifest, &config, limits))
     }
 

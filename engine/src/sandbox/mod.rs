@@ -41,7 +41,7 @@ pub struct SandboxOptions {
     /// Bytes that one compilation may take. 2 GiB by default.
     pub compile_memory: usize,
     /// Bytes that all runs together may take, beyond 4 MiB each. 1 GiB by default.
-    pub guest_memory: usize,
+    pub max_guest_memory: usize,
 }
 
 impl SandboxOptions {
@@ -52,7 +52,7 @@ impl SandboxOptions {
             compiler: None,
             compile_timeout: Duration::from_secs(180),
             compile_memory: 2 << 30,
-            guest_memory: 1 << 30,
+            max_guest_memory: 1 << 30,
         }
     }
 }

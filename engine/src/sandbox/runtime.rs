@@ -41,7 +41,7 @@ pub(super) struct Runtime {
     pub hook_slots: Arc<Semaphore>,
     pub webhook_slots: Arc<Semaphore>,
     pub compilers: Semaphore,
-    /// Bytes of `options.guest_memory` that runs hold.
+    /// Bytes of `options.max_guest_memory` that runs hold.
     pub memory_in_use: Arc<AtomicUsize>,
     pub compilations: Option<IntCounterVec>,
 }

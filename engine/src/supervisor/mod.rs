@@ -87,7 +87,7 @@ impl Supervisor {
         });
         let kind = api::resource().kind.clone();
         let reconciler = ControllerSpec::new(RECONCILER, &kind, reconciler::Leading(supervisor.clone()))
-            .with_status()
+            .status(true)
             .with_finalizer()
             .object_metrics();
         let loader = ControllerSpec::new(LOADER, &kind, loader::Following(supervisor.clone()))

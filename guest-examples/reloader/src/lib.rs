@@ -60,7 +60,7 @@ fn reconcile(deployment: &DynamicObject, ctx: &Context) -> Result<Action> {
 }
 
 export_controllers!(
-    Controller::dynamic(kind_of::<Deployment>(), reconcile)
+    Controller::dynamic(&kind_of::<Deployment>(), reconcile)
         .annotation_selector("reloader.example.com/enabled=true")
         .reads::<ConfigMap>()
         .reads::<Secret>()

@@ -41,7 +41,7 @@ fn reconcile(source: &DynamicObject, ctx: &Context) -> Result<Action> {
 }
 
 fn replicate(kind: Kind) -> Controller<DynamicObject> {
-    Controller::dynamic(kind.clone(), reconcile).annotation_selector(TO).owns_kind(kind).reads::<Namespace>()
+    Controller::dynamic(&kind, reconcile).annotation_selector(TO).owns_kind(&kind).reads::<Namespace>()
 }
 
 export_controllers!(replicate(kind_of::<Secret>()), replicate(kind_of::<ConfigMap>()));

@@ -22,7 +22,7 @@ pub struct Replayed {
 ///
 /// ```no_run
 /// # use trimtab_sdk::prelude::*;
-/// # export_controllers!(Controller::dynamic(Kind::new("v1", "Pod"), |_, _| Ok(Action::done())));
+/// # export_controllers!(Controller::dynamic(&Kind::new("v1", "Pod"), |_, _| Ok(Action::done())));
 /// let run = trimtab_sdk::testing::replay(TrimtabModule, &std::fs::read_to_string("failure.json").unwrap());
 /// assert_eq!(run.departure, None);
 /// ```

@@ -164,12 +164,19 @@ async fn python_and_javascript_projects_pass_their_tests_and_build() {
 async fn dev_on_a_given_cluster_takes_its_wasmcontroller_away_again() {
     let (cluster, mut terminal) = (prepared_cluster(false).await, Terminal::new());
     let api = trimtab_tests::api::Api::new(cluster.config(), "default");
-    terminal.run("trimtab new memo").await.ok();
-    let command =
-        format!("trimtab dev memo --context testenv --kubeconfig {}", cluster.kubeconfig().unwrap().display());
+    terminal.run("trimtab new memo && mv memo/samples memo/tried").await.ok();
+    let webhook = r#"export_controllers!(Webhook::validating("any", |_: &Memo, _, _| Ok(())), "#;
+    terminal.edit("memo/src/lib.rs", "export_controllers!(", webhook);
+    let (kubeconfig, address) = (cluster.kubeconfig().unwrap(), format!("127.0.0.1:{}", trimtab_tests::free_port()));
+    let command = format!(
+        "trimtab dev memo -f memo/tried --context testenv --kubeconfig {} --webhook-addr {address} --webhook-url https://{address}",
+        kubeconfig.display()
+    );
     let mut dev = Dev::start(&mut terminal, &command).await;
     dev.says("Memo default/hello: done").await;
-    terminal.edit("memo/samples/hello.yaml", "text:", "txet:");
+    let registered = api.list("ValidatingWebhookConfiguration").await.remove(0);
+    assert_says(registered["webhooks"][0]["clientConfig"]["url"].as_str().unwrap(), &address);
+    terminal.edit("memo/tried/hello.yaml", "text:", "txet:");
     assert_says(&dev.says("cannot apply the sample Memo hello").await, "txet");
 
     drop(dev);

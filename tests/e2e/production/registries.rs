@@ -140,6 +140,11 @@ async fn a_password_comes_from_the_users_docker_configuration_and_from_a_pull_se
     registry.run("trimtab", "push note.wasm HOST/note:stable --insecure").await.fails_with("docker login");
     registry.run("oras", "login --plain-http -u tester --password-stdin HOST").await.ok();
     registry.push(&bytes_of("note"), "stable").await;
+    fs::write(registry.folder.path().join("probe.wasm"), bytes_of("probe")).unwrap();
+    let config = json!({"manifest": {"name": "probe", "controllers": [{"for": kind("Probe")}]}});
+    fs::write(registry.folder.path().join("probe.json"), config.to_string()).unwrap();
+    registry.run("trimtab", "push probe.wasm HOST/probe:1 --insecure").await.fails_with("manifest is missing");
+    registry.run("trimtab", "push probe.wasm HOST/probe:1 --insecure --config probe.json").await.ok();
 
     let place = world.namespace();
     let plan = registry
@@ -158,7 +163,9 @@ async fn a_password_comes_from_the_users_docker_configuration_and_from_a_pull_se
             json!({"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": login}}),
         )
         .await;
-    world.api.edit("WasmController", "note", json!({"spec": {"module": {"oci": {"pullSecret": "login"}}}})).await;
+    let command = format!("install oci://HOST/note:stable --insecure --dry-run -n {place} --scope {place}");
+    let plan = registry.run("trimtab", &format!("{command} --pull-secret login")).await.ok();
+    world.kubectl(&["apply", "--server-side", "-f", "-"], &plan).await.ok();
     assert_works(&world, "in", "in").await;
     assert!(!world.engine.log().contains(encoded(&format!("tester:{PASSWORD}")).as_str().unwrap()));
 }

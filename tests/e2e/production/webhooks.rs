@@ -104,12 +104,17 @@ async fn webhooks_need_a_port_and_a_token_outrun_busy_reconcilers_and_go_with_th
 #[tokio::test]
 async fn the_server_accepts_a_registration_by_service_and_a_scope_is_not_overstepped() {
     let cluster = prepared_cluster(false).await;
-    let world = World::on(&cluster, |launch| launch.with(&["--webhook-addr=127.0.0.1:0"])).await;
+    let (mounted, certificate) = (tempfile::TempDir::new().unwrap(), rcgen::generate_simple_self_signed([]).unwrap());
+    fs::write(mounted.path().join("tls.crt"), certificate.cert.pem()).unwrap();
+    fs::write(mounted.path().join("tls.key"), certificate.signing_key.serialize_pem()).unwrap();
+    let mounted = format!("--webhook-cert-dir={}", mounted.path().display());
+    let flags = ["--webhook-addr=127.0.0.1:0", "--webhook-service=hooks", &mounted];
+    let world = World::on(&cluster, |launch| launch.with(&flags)).await;
     world.install("schedule", &[]).await.ok();
     let service = registration(&world).await["service"].clone();
     assert_eq!(
         (&service["name"], &service["namespace"], &service["port"]),
-        (&json!("trimtab-webhook"), &json!(world.namespace()), &json!(443))
+        (&json!("hooks"), &json!(world.namespace()), &json!(443))
     );
 
     let webhook = json!({"name": "nodes", "type": "Mutating", "apiVersion": "v1", "kind": "Node"});
@@ -117,4 +122,11 @@ async fn the_server_accepts_a_registration_by_service_and_a_scope_is_not_overste
     world.offer_probe("main", json!({}), json!({"config": {"manifest": {"webhooks": [webhook]}}})).await;
     assert_says(&world.api.complaint("WasmController", "main", "WebhooksRefused").await, "would see every Node");
     assert_eq!(world.api.list("MutatingWebhookConfiguration").await.len(), 1);
+
+    let webhook = json!({"name": "pods", "type": "Mutating", "apiVersion": "v1", "kind": "Pod", "operations": ["DELETE"], "failurePolicy": "Ignore"});
+    world.offer_probe("main", json!({}), json!({"config": {"manifest": {"webhooks": [webhook]}}})).await;
+    world.api.ready("WasmController", "main").await;
+    let all = world.api.list("MutatingWebhookConfiguration").await;
+    let stored = all.iter().map(|it| &it["webhooks"][0]).find(|it| it["rules"][0]["resources"][0] == "pods").unwrap();
+    assert_eq!((&stored["rules"][0]["operations"], &stored["failurePolicy"]), (&json!(["DELETE"]), &json!("Ignore")));
 }

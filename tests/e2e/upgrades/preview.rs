@@ -103,7 +103,7 @@ async fn a_gate_holds_a_module_across_a_restart_until_it_is_approved_and_rollbac
     world.api.ready("WasmController", "webapp").await;
 
     rollback(&world, &["--to", "9.9"]).await.fails_with("but 0.1.0 (sha256:");
-    assert_says(&rollback(&world, &[]).await.ok(), "Running webapp 0.1.0");
+    assert_says(&rollback(&world, &["--to", "0.1.0"]).await.ok(), "Running webapp 0.1.0");
     until!(world.api.list("Service").await.len(), 3);
     assert_eq!(world.api.list("ConfigMap").await.len(), 2);
 }

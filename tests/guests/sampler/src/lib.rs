@@ -52,6 +52,8 @@ fn objects(sample: &Sample, ctx: &Context) -> Result<Vec<String>> {
         ),
         format!("indexed {}", ctx.list::<Sample>(ListOptions::new().index("mode", "objects"))?.len()),
         format!("watches {}", ctx.watches()?.len()),
+        format!("stopped {}", ctx.stop_watch(&Watch::new("never", &kind_of::<Secret>()))?),
+        format!("run {} {} {}", ctx.attempt() > 0, ctx.is_forced(), ctx.is_dry_run()),
         format!("gate {} {}", ctx.feature_gate("FightThrottling")?, ctx.feature_gate("Nonsense").is_err()),
         format!("given {} {} {}", ctx.wasm_controller().name, ctx.reconcile_id().len(), ctx.random(4).len()),
         format!("clock {}", ctx.now() >= sample.creation_timestamp().ok_or("no creation time")?.0),
@@ -113,7 +115,7 @@ export_controllers!(
         .owns::<ConfigMap>()
         .reads::<Secret>()
         .reads::<Namespace>()
-        .index("mode", kind_of::<Sample>(), "spec.mode")
+        .index("mode", &kind_of::<Sample>(), "spec.mode")
         .maps(Watch::new("bells", &kind_of::<Secret>()).label_selector("bell"), |change: &Change<Secret>, _| {
             Ok(change
                 .after
@@ -122,6 +124,9 @@ export_controllers!(
                 .map(|name| kind_of::<Sample>().named(name))
                 .collect())
         })
+        .maps(Watch::new("bells", &kind_of::<ConfigMap>()).label_selector("bell"), |_: &Change<ConfigMap>, _| {
+            Ok(vec![kind_of::<Sample>().named("rung")])
+        })
         .owned_conditions(&["Degraded"])
         .negative_conditions(&["Degraded"])
         .metric(Metric::counter("samples_total", "Samples.").labels(&["mode"]))
@@ -129,7 +134,7 @@ export_controllers!(
         .metric(Metric::histogram("sizes", "Sizes.", &[1.0, 5.0]))
         .rule("", &["endpoints"], &["get"])
         .config::<Config>(),
-    Controller::dynamic(kind_of::<ConfigMap>(), |object, ctx| mark(Some("marked".into()), object, ctx))
+    Controller::dynamic(&kind_of::<ConfigMap>(), |object, ctx| mark(Some("marked".into()), object, ctx))
         .name("marker")
         .status(false)
         .label_selector("mark")

@@ -55,10 +55,10 @@ fn reconcile(probe: &DynamicObject, ctx: &Context) -> Result<Action> {
 }
 
 export_controllers!(
-    Controller::dynamic(Kind::new("test.trimtab.dev/v1", "Probe"), reconcile)
+    Controller::dynamic(&Kind::new("test.trimtab.dev/v1", "Probe"), reconcile)
         .status(true)
         .finalizer(|probe, ctx| follow(&probe.data["spec"]["finalize"], ctx))
-        .owns_kind(Kind::new("v1", "ConfigMap"))
-        .owns_kind(Kind::new("v1", "Secret"))
-        .index("text", Kind::new("v1", "ConfigMap"), "data.text")
+        .owns_kind(&Kind::new("v1", "ConfigMap"))
+        .owns_kind(&Kind::new("v1", "Secret"))
+        .index("text", &Kind::new("v1", "ConfigMap"), "data.text")
 );
