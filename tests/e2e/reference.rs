@@ -65,7 +65,7 @@ async fn every_flag_and_its_default_is_in_the_reference() {
         commands.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|it| !["", "help"].contains(it))
     {
         assert_says(&fs::read_to_string(root().join("docs/commands.md")).unwrap(), &format!("| trimtab {command} "));
-        let help = ["n", "o", "f", "w"]
+        let help = ["n", "o", "f", "w", "A"]
             .iter()
             .fold(trimtab(&[command, "-h"]).await, |help, short| help.replace(&format!("  -{short}, --"), "      --"));
         assert_says(&help, "\nExample");

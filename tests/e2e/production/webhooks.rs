@@ -110,6 +110,11 @@ async fn the_server_accepts_a_registration_by_service_and_a_scope_is_not_overste
     let mounted = format!("--webhook-cert-dir={}", mounted.path().display());
     let flags = ["--webhook-addr=127.0.0.1:0", "--webhook-service=hooks", &mounted];
     let world = World::on(&cluster, |launch| launch.with(&flags)).await;
+    let rule = json!({"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["hooks"], "verbs": ["get", "create", "patch"]});
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "hooks"});
+    let engine = json!({"kind": "ServiceAccount", "name": "trimtab", "namespace": "trimtab-system"});
+    world.api.put("Role", "hooks", json!({"rules": [rule]})).await;
+    world.api.put("RoleBinding", "hooks", json!({"roleRef": role, "subjects": [engine]})).await;
     world.install("schedule", &[]).await.ok();
     let service = registration(&world).await["service"].clone();
     assert_eq!(
