@@ -278,6 +278,30 @@ async fn another_program_can_compile_and_a_module_with_webhooks_is_refused() {
     assert!(matches!(refused, Err(Error::Invalid(cause)) if cause.contains("has webhooks")));
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn quiet_modules_past_sixteen_leave_memory_and_come_back_without_the_cache_folder() {
+    let cache = tempfile::TempDir::new().unwrap();
+    let mut options = SandboxOptions::new(cache.path());
+    options.compiler = Some(program("trimtab"));
+    let (sandbox, wasm) = (Sandbox::new(options).unwrap(), std::fs::read(guest("note")).unwrap());
+    let mut modules = Vec::new();
+    for _ in 0..20 {
+        modules.push(sandbox.load(&wasm).await.unwrap());
+    }
+    let mapped = || {
+        let is_code = |line: &&str| line.contains(" r-xp ") && line.contains(cache.path().to_str().unwrap());
+        std::fs::read_to_string("/proc/self/maps").unwrap().lines().filter(is_code).count()
+    };
+    until!(mapped(), 16);
+    std::fs::remove_dir_all(cache.path().join("code")).unwrap();
+    for module in &modules {
+        assert_eq!(module.controllers("own", Default::default()).await.map(|all| all.len()), Ok(1));
+    }
+    drop(modules);
+    until!(mapped(), 0);
+}
+
 struct Counting(Journal);
 
 impl RateLimiter for Counting {

@@ -126,7 +126,6 @@ impl Command {
 
 /// The `trimtab` binary.
 pub fn main() -> ExitCode {
-    crate::Sandbox::serve_as_compiler();
     crate::install_crypto();
     let command = Cli::parse().command;
     // For these, 1 is a finding.

@@ -17,8 +17,9 @@ use super::{
     cpu::{self, OutOfTime},
     hooks::exports,
     host::Host,
-    linked::{Linked, Module},
+    linked::Linked,
     memory::{Budget, OutOfMemory},
+    module::{Loaded, Module},
 };
 use crate::{
     controller::{PANIC, TIMEOUT},
@@ -56,7 +57,7 @@ pub(super) enum Slot {
 }
 
 pub(super) struct Guest {
-    module: Arc<Linked>,
+    module: Arc<Loaded>,
     limits: Limits,
     heavy: Arc<AtomicBool>,
 }
@@ -92,6 +93,7 @@ impl Guest {
         + 'static,
     ) -> Result<T> {
         let permits = self.occupy(slot).await;
+        let linked = self.module.resident.linked().await.map_err(|error| HostError::unavailable(error.to_string()))?;
         let (module, hosted, memory) = (self.module.clone(), run.share(), self.limits.memory);
         let work = Box::pin(async move {
             let _permits = permits;
@@ -106,8 +108,8 @@ impl Guest {
             store.set_epoch_deadline(1);
             // wasmtime's own yield may resume the same guest at once, and starve the timers.
             store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
-            let called = match module.template.instantiate_async(&mut store).await {
-                Ok(instance) => export(&module, &mut store, instance).await,
+            let called = match linked.template.instantiate_async(&mut store).await {
+                Ok(instance) => export(&linked, &mut store, instance).await,
                 Err(error) => Err(error),
             };
             let host = store.data_mut();

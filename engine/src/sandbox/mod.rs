@@ -10,6 +10,8 @@ mod hooks;
 mod host;
 mod linked;
 mod memory;
+mod module;
+mod resident;
 mod runtime;
 mod wasi;
 
@@ -19,7 +21,7 @@ pub(crate) use compiler::componentize;
 pub(crate) use config::check_config;
 pub(crate) use guest::Limits;
 pub(crate) use hooks::Hooks;
-pub use linked::Module;
+pub use module::Module;
 use runtime::Runtime;
 
 use crate::Error;
@@ -83,6 +85,6 @@ impl Sandbox {
     /// Compiles a component, or a core module built with wit-bindgen, unless its code is in the
     /// cache folder, and links it. [`Error::Invalid`] means that trying again will not help.
     pub async fn load(&self, wasm: &[u8]) -> Result<Module, Error> {
-        Module::link(self.0.clone(), &code::obtain(&self.0, wasm).await?)
+        Module::link(self.0.clone(), code::obtain(&self.0, wasm).await?).await
     }
 }

@@ -9,7 +9,9 @@ use wasmtime::{
     component::{HasSelf, Linker},
 };
 
-use super::{SandboxOptions, bindings::GuestWithHooks, compiler, cpu::Scheduler, host::Host};
+use super::{
+    SandboxOptions, bindings::GuestWithHooks, compiler, cpu::Scheduler, host::Host, resident::LASTING_MODULES,
+};
 use crate::folder::Folder;
 
 /// Instances for reconciles at once.
@@ -40,6 +42,7 @@ pub(super) struct Runtime {
     pub extra_slots: Arc<Semaphore>,
     pub hook_slots: Arc<Semaphore>,
     pub webhook_slots: Arc<Semaphore>,
+    pub lasting_modules: Arc<Semaphore>,
     pub compilers: Semaphore,
     /// Bytes of `options.max_guest_memory` that runs hold.
     pub memory_in_use: Arc<AtomicUsize>,
@@ -50,6 +53,8 @@ pub(super) struct Runtime {
 pub(super) fn code_config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true).wasm_backtrace_max_frames(None).generate_address_map(false);
+    // Only native debuggers use these tables, and registering them reads them all.
+    config.native_unwind_info(false);
     // A run must be a function of its input on any processor.
     config.relaxed_simd_deterministic(true).wasm_memory64(false);
     config
@@ -86,6 +91,7 @@ impl Runtime {
             extra_slots: semaphore(EXTRA_SLOTS),
             hook_slots: semaphore(HOOK_SLOTS),
             webhook_slots: semaphore(WEBHOOK_SLOTS),
+            lasting_modules: semaphore(LASTING_MODULES),
             compilers: Semaphore::new(COMPILERS),
             memory_in_use: Arc::default(),
             options,

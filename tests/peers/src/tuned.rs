@@ -55,6 +55,7 @@ fn in_scope<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(clien
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let client = Client::try_default().await?;
     let ((notes, note_writer), (children, child_writer)) =
         (reflector::store::<Note>(), reflector::store::<ConfigMap>());

@@ -177,10 +177,12 @@ impl Live {
 
     fn enter(&self, resource: &Resource, object: &Object) {
         self.controller.hub.cache.observe(&resource.kind, &Observed::Stored(object.clone()));
-        self.controller
-            .taps
-            .covering(resource, object.key().namespace(), &Shape::Stamps)
-            .inspect(|tap| tap.hold_body(object));
+    }
+
+    /// Saves the next cached read of a kind that is watched by metadata alone a request.
+    fn hold_body(&self, resource: &Resource, object: &Object) {
+        let tap = self.controller.taps.covering(resource, object.key().namespace(), &Shape::Stamps);
+        tap.inspect(|tap| tap.hold_body(object));
     }
 
     /// Enters a write's reply, which is the object unless it is gone.
@@ -202,6 +204,7 @@ impl Live {
         }
         if !reply.uid().is_empty() {
             self.enter(resource, reply);
+            self.hold_body(resource, reply);
         }
     }
 

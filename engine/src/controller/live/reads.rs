@@ -51,10 +51,13 @@ impl Live {
                 }
             }
         }
-        match subresource {
-            Some(_) => self.request(self.plan.identity.get(&resource, &key, subresource)).await,
-            None => self.fetch(&resource, &key).await,
+        if subresource.is_some() {
+            return self.request(self.plan.identity.get(&resource, &key, subresource)).await;
         }
+        let found = self.fetch(&resource, &key).await?;
+        // Who asks the server now will ask it next time too.
+        found.iter().filter(|_| !live).for_each(|object| self.hold_body(&resource, object));
+        Ok(found)
     }
 
     pub(super) async fn list(&self, kind: &Kind, filter: Filter, live: bool) -> Result<Vec<Object>> {
