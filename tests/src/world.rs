@@ -1,13 +1,6 @@
 //! One test's surroundings: a namespace on a control plane, and an engine that serves only it.
 
-use std::{
-    fs,
-    path::PathBuf,
-    sync::{
-        OnceLock,
-        atomic::{AtomicU32, Ordering},
-    },
-};
+use std::{fs, path::PathBuf, sync::OnceLock};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -33,7 +26,8 @@ pub async fn prepared_cluster(controller_manager: bool) -> TestEnv {
     let crd = engine::run(&program("trimtab"), &kubeconfig, &["crd", "-o", "json"], "").await.ok();
     let rbac: Vec<Value> =
         serde_saphyr::from_multiple(&fs::read_to_string(root().join("deploy/rbac.yaml")).unwrap()).unwrap();
-    for object in [serde_json::from_str(&crd).unwrap(), open_crd("test.trimtab.dev", "Probe")].iter().chain(&rbac) {
+    let probes = merged(open_crd("test.trimtab.dev", "Probe"), json!({"spec": {"names": {"shortNames": ["prb"]}}}));
+    for object in [serde_json::from_str(&crd).unwrap(), probes].iter().chain(&rbac) {
         api.apply(object).await;
     }
     cluster
@@ -48,8 +42,8 @@ pub fn shared_cluster() -> &'static TestEnv {
 
 /// A new namespace that the engine is granted.
 pub async fn new_namespace(cluster: &TestEnv) -> Api {
-    static COUNT: AtomicU32 = AtomicU32::new(0);
-    let api = Api::new(cluster.config(), &format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
+    // The shared cache folder keeps modules by namespace, so no later run may use this name again.
+    let api = Api::new(cluster.config(), &format!("test-{:08x}", fastrand::u32(..)));
     api.put("Namespace", &api.namespace, json!({})).await;
     let engine = json!([{"kind": "ServiceAccount", "name": "trimtab", "namespace": "trimtab-system"}]);
     // Each test's engine counts this namespace as its own.

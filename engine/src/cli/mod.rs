@@ -139,7 +139,9 @@ pub fn main() -> ExitCode {
         ended
     });
     ended.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&crate::cluster::with_causes(&*error)));
+        let lacks_right = error.to_string().contains(" is forbidden: User ");
+        let way_out = if lacks_right { "; ask for that right, or use a --context that has it" } else { "" };
+        eprintln!("error: {}{way_out}", printable(&crate::cluster::with_causes(&*error)));
         failure.into()
     })
 }

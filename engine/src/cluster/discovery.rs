@@ -46,8 +46,11 @@ impl Resource {
     }
 }
 
+/// A resource with its short names.
+type Entry = (Arc<Resource>, Vec<String>);
+
 struct Served {
-    resources: Vec<Arc<Resource>>,
+    resources: Vec<Entry>,
     asked: Instant,
 }
 
@@ -63,7 +66,7 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     pub async fn resolve(&self, asker: &Identity, kind: &Kind) -> Result<Arc<Resource>> {
-        let find = |resources: &[Arc<Resource>]| resources.iter().find(|resource| resource.kind == *kind).cloned();
+        let find = |entries: &[Entry]| entries.iter().map(|entry| &entry.0).find(|it| it.kind == *kind).cloned();
         if let Some(supplied) = self.supplied.read().get(kind) {
             return Ok(supplied.clone());
         }
@@ -101,11 +104,21 @@ impl Discovery {
         for version in listing["versions"].as_array().into_iter().flatten().filter_map(|it| it["groupVersion"].as_str())
         {
             let resources = fetch(asker, &Kind::new(version, "")).await.unwrap_or_default();
-            if let Some(resource) = resources.iter().find(|resource| resource.plural == plural) {
+            if let Some((resource, _)) = resources.iter().find(|(resource, _)| resource.plural == plural) {
                 return resource.namespaced;
             }
         }
         true
+    }
+
+    /// Whether `typed` is one of the ways in which kubectl names a resource that was just resolved.
+    pub fn names(&self, typed: &str, resource: &Resource) -> bool {
+        let (name, group) = typed.split_once('.').unwrap_or((typed, resource.kind.group()));
+        let served = self.served.read();
+        let entries = served.get(resource.kind.api_version()).into_iter().flat_map(|served| &served.resources);
+        let short = entries.filter(|(it, _)| it.kind == resource.kind).flat_map(|(_, short)| short);
+        let mut own = short.map(String::as_str).chain([resource.kind.name(), &resource.plural]);
+        group == resource.kind.group() && own.any(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub fn supply(&self, resource: Arc<Resource>) {
@@ -128,7 +141,7 @@ impl Discovery {
     }
 }
 
-async fn fetch(asker: &Identity, kind: &Kind) -> Result<Vec<Arc<Resource>>> {
+async fn fetch(asker: &Identity, kind: &Kind) -> Result<Vec<Entry>> {
     let root = Request::new(Method::GET, if kind.group().is_empty() { "/api" } else { "/apis" });
     let listing = match asker.json(root.segment(kind.group()).segment(kind.version())).await {
         Err(error) if error.code == 404 => return Ok(Vec::new()),
@@ -136,7 +149,9 @@ async fn fetch(asker: &Identity, kind: &Kind) -> Result<Vec<Arc<Resource>>> {
     };
     let resource = |entry: &serde_json::Value| {
         let plural = entry["name"].as_str().filter(|name| !name.contains(['/', '.']))?;
-        Some(Resource::new(Kind::new(kind.api_version(), entry["kind"].as_str()?), plural, entry["namespaced"] == true))
+        let kind = Kind::new(kind.api_version(), entry["kind"].as_str()?);
+        let short_names = serde_json::from_value(entry["shortNames"].clone()).unwrap_or_default();
+        Some((Resource::new(kind, plural, entry["namespaced"] == true), short_names))
     };
     Ok(listing["resources"].as_array().into_iter().flatten().filter_map(resource).collect())
 }

@@ -87,7 +87,13 @@ fn redirected(mut request: Request, url: Url) -> Request {
 }
 
 fn unavailable(error: reqwest::Error) -> Failure {
-    Failure::Unavailable(outside::failure(error))
+    // This is how rustls reports an answer in plain text.
+    Failure::Unavailable(match outside::failure(error) {
+        cause if cause.contains("InvalidContentType") => {
+            "it does not speak TLS; for plain HTTP, give --insecure, `oci.insecure` or an http:// URL".into()
+        }
+        cause => cause,
+    })
 }
 
 /// The body of a successful reply. That of any other is not shown, since it may be a private service's.

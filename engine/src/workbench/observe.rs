@@ -8,7 +8,7 @@ use super::{EngineLink, Session};
 use crate::{
     cluster::Request,
     controller::Figures,
-    server::debug::{ControllerStatus, Explanation, Question, names_resource},
+    server::debug::{ControllerStatus, Explanation, Question},
     supervisor::api::{self, WasmController},
 };
 
@@ -72,7 +72,8 @@ pub(crate) async fn explain(session: &Session, link: &EngineLink<'_>, question: 
             let resource = session.discovery.resolve(&session.user, &running.kind()).await;
             let scope = controller.spec.scope().unwrap_or_default();
             let is_its = resource.is_ok_and(|it| {
-                names_resource(&question.kind, &it) && (!it.namespaced || scope.includes(Some(&question.namespace)))
+                session.discovery.names(&question.kind, &it)
+                    && (!it.namespaced || scope.includes(Some(&question.namespace)))
             });
             concerned.extend(is_its.then_some(controller));
         }

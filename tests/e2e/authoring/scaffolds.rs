@@ -118,7 +118,10 @@ async fn the_tutorial_works_as_written_and_a_compile_error_leaves_the_last_build
                     .await;
             }
             ("sh", _) => {
-                terminal.run(block).await.ok();
+                let ran = terminal.run(block).await;
+                let rebuilt = block.contains("trimtab build") && ran.stderr.contains("Compiling trimtab-sdk");
+                assert!(!rebuilt, "`build` did not share the work of `dev`");
+                ran.ok();
                 terminal.state += block.lines().find(|line| line.starts_with("cd ")).unwrap_or_default();
             }
             ("diff", Some(dev)) => {

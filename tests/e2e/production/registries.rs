@@ -137,6 +137,7 @@ async fn oras_pulls_ours_we_run_its_and_an_outage_stops_nothing() {
 async fn a_password_comes_from_the_users_docker_configuration_and_from_a_pull_secret() {
     let (world, registry) = (World::with(&["--allowed-hosts=127.0.0.1"]).await, Registry::start(true).await);
     fs::write(registry.folder.path().join("note.wasm"), bytes_of("note")).unwrap();
+    registry.run("trimtab", "push note.wasm HOST/note:stable").await.fails_with("give --insecure");
     registry.run("trimtab", "push note.wasm HOST/note:stable --insecure").await.fails_with("docker login");
     registry.run("oras", "login --plain-http -u tester --password-stdin HOST").await.ok();
     registry.push(&bytes_of("note"), "stable").await;

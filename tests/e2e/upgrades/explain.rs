@@ -29,6 +29,7 @@ async fn explain_says_what_woke_an_object_what_it_did_and_what_it_waits_for() {
         assert_says(&said, &line);
     }
     assert_says(&world.ask(&["explain", "Probe/one", "--run"]).await.ok(), "Woken by   a request");
+    assert_says(&world.ask(&["explain", "prb/one"]).await.ok(), "reconciled by");
     world.ask(&["explain", "probe/absent"]).await.fails_with("no controller reconciles a probe named absent");
     world.ask(&["explain", "one"]).await.fails_with("write it like webapp/shop");
 }
@@ -57,6 +58,7 @@ async fn callers_see_only_what_they_may_read() {
     world.script("one", json!([{"get": named("Secret", "hidden-name"), "pick": "/kind"}])).await;
 
     let stranger = world.user("stranger", all_on(&["configmaps"])).await;
+    world.trimtab(&["rollback", "main", "--kubeconfig", &stranger]).await.fails_with("ask for that right");
     for name in ["probe/one", "probe/absent"] {
         world.ask(&["explain", name, "--kubeconfig", &stranger]).await.fails_with("may not get Probe");
     }

@@ -16,7 +16,6 @@ pub(crate) use super::authorize::AUDIENCE;
 use super::{Listener, authorize::Authorizer};
 use crate::{
     Engine,
-    cluster::Resource,
     controller::{Cause, Entry, Figures, Insight, Wait},
 };
 
@@ -85,13 +84,6 @@ pub(crate) fn serve_debug(engine: &Engine, listener: Listener) {
     listener.serve(engine, routes.boxed(), None);
 }
 
-/// Whether `typed` is one of the ways in which kubectl names the resource.
-pub(crate) fn names_resource(typed: &str, resource: &Resource) -> bool {
-    let (name, group) = typed.split_once('.').unwrap_or((typed, resource.kind.group()));
-    group == resource.kind.group()
-        && [resource.kind.name(), &resource.plural].iter().any(|own| own.eq_ignore_ascii_case(name))
-}
-
 impl Desk {
     async fn answer(&self, path: &str, credentials: Option<&str>, question: &Question) -> Result<Value> {
         let viewer = Viewer::identify(&self.engine, &self.authorizer, credentials).await?;
@@ -117,10 +109,10 @@ impl Desk {
     }
 
     async fn explain(&self, viewer: &Viewer<'_>, question: &Question) -> Result<Vec<Explanation>> {
-        let mut found = Vec::new();
+        let (mut found, discovery) = (Vec::new(), &self.engine.hub().cache.discovery);
         for insight in self.engine.insights() {
             let Some(resource) =
-                insight.resource().await.ok().filter(|resource| names_resource(&question.kind, resource))
+                insight.resource().await.ok().filter(|resource| discovery.names(&question.kind, resource))
             else {
                 continue;
             };

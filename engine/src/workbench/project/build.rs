@@ -13,7 +13,8 @@ use super::{Language, Project, kit, tools::provide};
 use crate::module::Wasm;
 
 /// With no LTO, `dev` and `build` share what they have compiled, and a save is linked in a moment.
-const PROFILE: [&str; 4] = ["inherits='release'", "opt-level='s'", "panic='abort'", "strip=true"];
+const PROFILE: [&str; 5] =
+    ["inherits='release'", "opt-level='s'", "panic='abort'", "strip=true", "package.'*'.incremental=false"];
 
 pub(crate) struct Builder {
     pub project: Project,
