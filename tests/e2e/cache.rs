@@ -30,7 +30,7 @@ async fn a_hung_controller_holds_up_no_shared_informer_and_a_late_one_sees_every
     assert!(hang.hits() >= 8);
 
     world.start_probe("late", unowned, silent(json!([]))).await;
-    until!(world.engine.metric("controller_runtime_reconcile_total", &["/late/"]).await, 100.0);
+    until!(world.engine.metric("trimtab_objects", &["/late/", "done"]).await, 100.0);
     until!(world.proxy.open_watches("probes"), 1);
     assert_eq!(world.proxy.count(|seen| seen.lists("probes") && !seen.metadata_only), 1);
     world.api.delete("WasmController", "").await;

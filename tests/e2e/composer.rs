@@ -52,7 +52,10 @@ async fn composer_orders_parts_and_follows_a_crd_that_comes_goes_and_comes_again
     world.api.ready("Composition", "app").await;
     assert!(!world.api.exists("ConfigMap", "settings").await);
     world.request_run("Composition", "app").await;
-    until!(counts().await, at_first);
+    until!(counts().await.0, at_first.0);
+    // What the engine read only to install the module is collected too, so there may be fewer.
+    until!(counts().await.1 <= at_first.1);
+    until!(world.proxy.open_watches("widgets"), 0);
 }
 
 #[tokio::test]
