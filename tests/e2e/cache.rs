@@ -21,7 +21,9 @@ async fn a_hung_controller_holds_up_no_shared_informer_and_a_late_one_sees_every
     let silent = |script: Value| json!({"config": {"quiet": true, "script": script}, "limits": {"timeout": "10m"}});
     let (unowned, hang) =
         (json!({"status": false}), world.proxy.inject(Fault::Silence, |seen| seen.writes("configmaps")));
-    world.start_probe("hung", unowned.clone(), silent(json!([apply("$name", "")]))).await;
+    // An undeclared child kind would be noted on each parent, which wakes the other controllers.
+    let owning = merged(unowned.clone(), owning_config_maps());
+    world.start_probe("hung", owning, silent(json!([apply("$name", "")]))).await;
     world.start_probe("main", json!({}), silent(json!([]))).await;
     for round in 0..50 {
         world.api.put_many(100, |number| merged(probes(&world, "")(number), json!({"spec": {"round": round}}))).await;
@@ -31,6 +33,7 @@ async fn a_hung_controller_holds_up_no_shared_informer_and_a_late_one_sees_every
 
     world.start_probe("late", unowned, silent(json!([]))).await;
     until!(world.engine.metric("trimtab_objects", &["/late/", "done"]).await, 100.0);
+    until!(world.engine.metric("controller_runtime_reconcile_total", &["/late/"]).await, 100.0);
     until!(world.proxy.open_watches("probes"), 1);
     assert_eq!(world.proxy.count(|seen| seen.lists("probes") && !seen.metadata_only), 1);
     world.api.delete("WasmController", "").await;

@@ -16,6 +16,8 @@ async fn composer_orders_parts_and_follows_a_crd_that_comes_goes_and_comes_again
             page.sum("trimtab_informers", &[]),
         )
     };
+    // The list in which the engine looked for a rival status owner is soon collected.
+    until!(world.proxy.count(|seen| seen.watches("wasmcontrollers") && seen.is_open()), 1);
     let at_first = counts().await;
 
     let widget = json!({"name": "widget", "object": {"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": {"name": "w"}}});
@@ -52,9 +54,7 @@ async fn composer_orders_parts_and_follows_a_crd_that_comes_goes_and_comes_again
     world.api.ready("Composition", "app").await;
     assert!(!world.api.exists("ConfigMap", "settings").await);
     world.request_run("Composition", "app").await;
-    until!(counts().await.0, at_first.0);
-    // What the engine read only to install the module is collected too, so there may be fewer.
-    until!(counts().await.1 <= at_first.1);
+    until!(counts().await, at_first);
     until!(world.proxy.open_watches("widgets"), 0);
 }
 
