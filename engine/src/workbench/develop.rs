@@ -40,8 +40,6 @@ struct Bench<'a> {
     sample_paths: &'a [PathBuf],
     /// Samples are applied again only when they change, so that edits made with kubectl last.
     applied: Option<Samples>,
-    /// Standard input can be read only once.
-    piped: Option<Samples>,
     running: Option<String>,
     say: Progress<'a>,
 }
@@ -52,7 +50,7 @@ impl Bench<'_> {
         (self.say)("Building");
         let wasm = self.builder.build(&project.root.join("target/dev.wasm")).await?;
         let module = LocalModule::compile(wasm, "the build", &self.stand.sandbox, self.say).await?;
-        let samples = self.piped.clone().map_or_else(|| Samples::read(self.sample_paths), Ok)?;
+        let samples = Samples::read(self.sample_paths)?;
         let is_news = self.applied.as_ref() != Some(&samples);
         let new_ones =
             Samples { objects: if is_news { samples.objects.clone() } else { Vec::new() }, ..samples.clone() };
@@ -85,8 +83,7 @@ pub(crate) async fn develop(
     say: Progress<'_>,
 ) -> Result<()> {
     let (engine, mut saves) = (stand.engine.clone(), Saves::watch(&builder.project.root, sample_paths)?);
-    let piped = sample_paths.contains(&"-".into()).then(|| Samples::read(sample_paths)).transpose()?;
-    let mut bench = Bench { stand, builder, sample_paths, applied: None, piped, running: None, say };
+    let mut bench = Bench { stand, builder, sample_paths, applied: None, running: None, say };
     tokio::select! {
         () = stop => {}
         () = narrate(engine, say) => {}

@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,10 +15,18 @@ const MAX_SAMPLE_BYTES: u64 = 16 << 20;
 const MAX_FOLDER_DEPTH: usize = 8;
 const MAX_SAMPLES: usize = 1000;
 
-/// `-` is standard input. A byte order mark decides the encoding, since PowerShell writes UTF-16.
+/// `-` is standard input.
 pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    // `dev` reads its samples on every save, and a pipe can be read only once.
+    static PIPED: OnceLock<Result<String>> = OnceLock::new();
+    if path != Path::new("-") {
+        return decode(File::open(path)?, limit);
+    }
+    PIPED.get_or_init(|| decode(io::stdin(), limit)).as_ref().cloned().map_err(|error| anyhow!("{error}"))
+}
+
+/// A byte order mark decides the encoding, since PowerShell writes UTF-16.
+fn decode(source: impl Read, limit: u64) -> Result<String> {
     let text = io::read_to_string(
         encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(source).take(limit + 1),
     )?;

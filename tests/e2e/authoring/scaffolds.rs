@@ -168,17 +168,31 @@ async fn dev_on_a_given_cluster_takes_its_wasmcontroller_away_again() {
     let (cluster, mut terminal) = (prepared_cluster(false).await, Terminal::new());
     let api = trimtab_tests::api::Api::new(cluster.config(), "default");
     terminal.run("trimtab new memo && mv memo/samples memo/tried").await.ok();
-    let webhook = r#"export_controllers!(Webhook::validating("any", |_: &Memo, _, _| Ok(())), "#;
+    let webhook = r#"export_controllers!(
+        Webhook::validating("any", |_: &Memo, _, _| Ok(()))
+            .operations(&[trimtab_sdk::Operation::Delete])
+            .failure_policy(trimtab_sdk::FailurePolicy::Ignore),"#;
+    fs::write(terminal.home.path().join("piped.json"), config_map("piped", "").to_string()).unwrap();
     terminal.edit("memo/src/lib.rs", "export_controllers!(", webhook);
     let (kubeconfig, address) = (cluster.kubeconfig().unwrap(), format!("127.0.0.1:{}", trimtab_tests::free_port()));
     let command = format!(
-        "trimtab dev memo -f memo/tried --context testenv --kubeconfig {} --webhook-addr {address} --webhook-url https://{address}",
+        "trimtab dev memo -f memo/tried -f - --context testenv --kubeconfig {} \
+         --webhook-addr {address} --webhook-url https://{address} < piped.json",
         kubeconfig.display()
     );
     let mut dev = Dev::start(&mut terminal, &command).await;
     dev.says("Memo default/hello: done").await;
-    let registered = api.list("ValidatingWebhookConfiguration").await.remove(0);
-    assert_says(registered["webhooks"][0]["clientConfig"]["url"].as_str().unwrap(), &address);
+    assert!(api.exists("ConfigMap", "piped").await);
+    let registered = api.list("ValidatingWebhookConfiguration").await.remove(0)["webhooks"][0].take();
+    assert_says(registered["clientConfig"]["url"].as_str().unwrap(), &address);
+    assert_eq!(
+        (&registered["rules"][0]["operations"], &registered["failurePolicy"]),
+        (&json!(["DELETE"]), &json!("Ignore"))
+    );
+
+    api.delete("ConfigMap", "piped").await;
+    terminal.edit("memo/tried/hello.yaml", "name: hello", "name: hello\n  labels: {saved: again}");
+    until!(api.exists("ConfigMap", "piped").await);
     terminal.edit("memo/tried/hello.yaml", "text:", "txet:");
     assert_says(&dev.says("cannot apply the sample Memo hello").await, "txet");
 
