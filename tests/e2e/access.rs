@@ -85,6 +85,25 @@ async fn a_module_is_held_until_its_declared_rights_are_granted() {
 }
 
 #[tokio::test]
+async fn a_rule_is_cluster_wide_even_if_only_an_older_version_serves_its_resource() {
+    let world = World::new().await;
+    let group = format!("{}.example.com", world.namespace());
+    let mut older = merged(open_crd(&group, "Zone"), json!({"spec": {"scope": "Cluster"}}));
+    older["spec"]["versions"][0]["name"] = "v1alpha1".into();
+    for crd in [older, open_crd(&group, "Site")] {
+        world.api.apply(&crd).await;
+    }
+    for version in ["v1alpha1", "v1"] {
+        let path = format!("/apis/{group}/{version}");
+        until!(world.api.raw(http::Method::GET, &path, "application/json", &Value::Null).await.0, 200);
+    }
+    world.grant("main", world.namespace(), all_on(&OWN)).await;
+    let rules = json!([{"apiGroups": [group], "resources": ["zones"], "verbs": ["get"]}]);
+    world.offer_probe("main", json!({}), json!({"config": {"manifest": {"rules": rules}}})).await;
+    until!(world.api.reaches("WasmController", "main", "MissingRules").await["status"]["missingRules"], rules);
+}
+
+#[tokio::test]
 async fn a_path_trick_in_any_part_of_a_reference_sends_no_request() {
     let world = World::probing(json!({})).await;
     let tricks = [

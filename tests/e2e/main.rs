@@ -11,6 +11,7 @@ mod crashes;
 mod examples;
 mod finalizers;
 mod frozen;
+mod kubeconfigs;
 mod layers;
 mod leadership;
 mod library;

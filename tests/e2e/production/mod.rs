@@ -2,6 +2,7 @@
 
 mod deployment;
 mod egress;
+mod hosted_registries;
 mod monitoring;
 mod registries;
 mod remote_sources;
