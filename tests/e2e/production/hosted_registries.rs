@@ -15,9 +15,11 @@ use trimtab_tests::{
 
 use crate::prelude::*;
 
-/// The status and body for each path in the repository `note`.
+type StatusAndBody = (u16, Vec<u8>);
+
+/// The reply for each path in the repository `note`.
 #[derive(Clone, Default)]
-struct Repository(Arc<Mutex<HashMap<String, (u16, Vec<u8>)>>>);
+struct Repository(Arc<Mutex<HashMap<String, StatusAndBody>>>);
 
 impl Repository {
     async fn serve(&self) -> Web {
