@@ -268,7 +268,7 @@ async fn another_program_can_compile_and_a_module_with_webhooks_is_refused() {
     let cache = tempfile::TempDir::new().unwrap();
     let mut options = SandboxOptions::new(cache.path());
     options.compiler = Some(program("trimtab"));
-    let module = Sandbox::new(options).unwrap().load(&std::fs::read(guest("probe")).unwrap()).await.unwrap();
+    let module = Sandbox::new(options).unwrap().load(&guest_bytes("probe")).await.unwrap();
     let controllers = async |webhooks: Value| {
         let manifest = json!({"name": "probe", "controllers": [{"for": kind("Probe")}], "webhooks": webhooks});
         module.controllers("own", [("manifest".into(), manifest)].into_iter().collect()).await.map(|all| all.len())
@@ -284,7 +284,7 @@ async fn quiet_modules_past_sixteen_leave_memory_and_come_back_without_the_cache
     let cache = tempfile::TempDir::new().unwrap();
     let mut options = SandboxOptions::new(cache.path());
     options.compiler = Some(program("trimtab"));
-    let (sandbox, wasm) = (Sandbox::new(options).unwrap(), std::fs::read(guest("note")).unwrap());
+    let (sandbox, wasm) = (Sandbox::new(options).unwrap(), guest_bytes("note"));
     let mut modules = Vec::new();
     for _ in 0..20 {
         modules.push(sandbox.load(&wasm).await.unwrap());

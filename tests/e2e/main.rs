@@ -37,7 +37,7 @@ mod prelude {
     pub use trimtab_tests::{
         api::{condition, merged, object, open_crd},
         engine::Launch,
-        guest,
+        guest, guest_bytes,
         proxy::Fault,
         samples, until, variant, wait_for,
         web::{Web, reply},

@@ -41,7 +41,7 @@ fn compiled_files(cache: &tempfile::TempDir) -> Vec<std::path::PathBuf> {
 #[tokio::test]
 async fn a_broken_module_fails_alone_and_the_one_before_keeps_running_also_after_a_restart() {
     let mut world = World::new().await;
-    let good = fs::read(guest("probe")).unwrap();
+    let good = guest_bytes("probe");
     world.put_module("main.wasm", &good);
     world.start_probe_for("main", json!({}), file("main.wasm")).await;
     world.start_probe_for("other", json!({}), json!({})).await;

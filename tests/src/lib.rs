@@ -39,6 +39,10 @@ pub fn guest(name: &str) -> PathBuf {
     built(&format!("target/guests/{name}.wasm"))
 }
 
+pub fn guest_bytes(name: &str) -> Vec<u8> {
+    std::fs::read(guest(name)).unwrap()
+}
+
 /// The folder of an example's samples.
 pub fn samples(example: &str) -> String {
     root().join("guest-examples").join(example).join("samples").display().to_string()
@@ -69,7 +73,7 @@ pub fn free_port() -> u16 {
 /// The same code under another digest.
 pub fn variant(name: &str, number: u32) -> Vec<u8> {
     let custom_section = [&[0, 6, 1, b'v'][..], &number.to_le_bytes()].concat();
-    [std::fs::read(guest(name)).unwrap(), custom_section].concat()
+    [guest_bytes(name), custom_section].concat()
 }
 
 /// Polls until `look` gives `Ok`. Its last `Err` says what was seen instead.

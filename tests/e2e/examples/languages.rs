@@ -8,7 +8,7 @@ const ODD_TEXT: &str = "Grüße, 世界 🚀 \u{7f}\u{80}\u{85}\u{2028} \u{ffff}
 async fn keeps_notes(module: &str, exception: Option<&str>) {
     let cluster = prepared_cluster(false).await;
     let world = World::on(&cluster, |launch| launch).await;
-    let path = world.put_module("note.wasm", &std::fs::read(guest(module)).unwrap());
+    let path = world.put_module("note.wasm", &guest_bytes(module));
     // This compiles it into the cache folder, however long that takes.
     assert_says(&world.trimtab(&["inspect", &path]).await.ok(), "owns       ConfigMap (v1)");
     world.install("note", &[]).await.ok();

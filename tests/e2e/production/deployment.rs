@@ -61,10 +61,9 @@ async fn deploy_applies_passes_the_restricted_profile_and_its_engine_runs_every_
         launch_of(&system, "trimtab-shard1", &own).await.start().await,
     );
 
-    let vault = Web::start(|asked| {
-        reply(200, fs::read(guest(asked.uri().path().strip_prefix("/modules/").unwrap_or("note"))).unwrap())
-    })
-    .await;
+    let vault =
+        Web::start(|asked| reply(200, guest_bytes(asked.uri().path().strip_prefix("/modules/").unwrap_or("note"))))
+            .await;
     let config = file("config.yaml", format!("vault: {}", vault.origin));
     for example in ["note", "composer", "webapp", "replicator", "reloader", "schedule", "external-secret"] {
         let (module, more) = (guest(example), ["--config", &config, "--egress", &vault.origin]);
@@ -87,11 +86,7 @@ async fn deploy_applies_passes_the_restricted_profile_and_its_engine_runs_every_
         }
     }
     vault.answer(|asked| {
-        asked
-            .uri()
-            .path()
-            .strip_prefix("/modules/")
-            .map_or(reply(200, "a value"), |name| reply(200, fs::read(guest(name)).unwrap()))
+        asked.uri().path().strip_prefix("/modules/").map_or(reply(200, "a value"), |name| reply(200, guest_bytes(name)))
     });
     api.put("ExternalSecret", "database", json!({"spec": {"key": "password"}})).await;
     kubectl(
@@ -118,7 +113,7 @@ async fn deploy_applies_passes_the_restricted_profile_and_its_engine_runs_every_
 
     for module in ["note-python", "note-js"] {
         engine::run(&program("trimtab"), "none".as_ref(), &["inspect", guest(module).to_str().unwrap()], "").await.ok();
-        let digest = format!("{:x}", Sha256::digest(fs::read(guest(module)).unwrap()));
+        let digest = format!("{:x}", Sha256::digest(guest_bytes(module)));
         let source =
             json!({"configMap": null, "http": {"url": format!("{}/modules/{module}", vault.origin)}, "sha256": digest});
         system.edit("WasmController", "note", json!({"spec": {"module": source}})).await;

@@ -6,13 +6,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
 use parking_lot::Mutex;
 use rcgen::{KeyPair, SigningKey};
-use sha2::{Digest, Sha256};
 use trimtab_tests::{
     engine::run_command,
     program,
     web::{Answer, Asked, reply_with},
 };
 
+use super::sources::{digest, install};
 use crate::prelude::*;
 
 type StatusAndBody = (u16, Vec<u8>);
@@ -37,7 +37,7 @@ impl Repository {
 
     /// Stores it under its digest, which it returns.
     fn store(&self, folder: &str, bytes: &[u8]) -> String {
-        let digest = format!("sha256:{:x}", Sha256::digest(bytes));
+        let digest = digest(bytes);
         self.set(&format!("{folder}/{digest}"), 200, bytes);
         digest
     }
@@ -66,12 +66,6 @@ impl Repository {
     }
 }
 
-async fn install(world: &World, web: &Web, more: &[&str]) -> trimtab_tests::engine::Output {
-    world
-        .install(&format!("oci://{}/note:stable", web.host()), &[&["--insecure", "--name", "note"], more].concat())
-        .await
-}
-
 /// Takes only a token that may push, and only requests that state their length.
 fn strict(origin: &str, asked: &Asked) -> Answer {
     let challenge = format!("Bearer realm=\"{origin}/token\",scope=\"repository:note:pull,push\"");
@@ -97,11 +91,11 @@ async fn push_asks_for_the_scope_that_it_is_told_and_states_every_length() {
     push.env("DOCKER_CONFIG", home.path()).env("HOME", home.path());
     run_command(push, "none".as_ref(), "").await.ok();
 
-    let (module, asked) = (std::fs::read(guest("note")).unwrap(), web.asked());
+    let (module, asked) = (guest_bytes("note"), web.asked());
     let upload = asked.iter().find(|asked| *asked.body() == module).unwrap();
     assert_eq!(
         upload.uri().to_string(),
-        format!("/uploads/1?state=opened&digest=sha256%3A{:x}", Sha256::digest(&module))
+        format!("/uploads/1?state=opened&digest={}", digest(&module).replace(':', "%3A"))
     );
     assert_eq!(asked.last().unwrap().uri(), "/v2/note/manifests/1");
 }
@@ -114,7 +108,7 @@ async fn a_signature_is_found_among_the_referrers_or_however_that_route_is_refus
     let refusals = [None, Some((400, "")), Some((406, "")), Some((200, "<html></html>"))];
     for (round, refusal) in refusals.into_iter().enumerate() {
         let layer = json!({"mediaType": "application/wasm", "annotations": {"round": round.to_string()}});
-        let digest = repository.push("stable", layer, &std::fs::read(guest("note")).unwrap());
+        let digest = repository.push("stable", layer, &guest_bytes("note"));
         let (index, route) = (repository.sign(&digest, &key), format!("referrers/{digest}"));
         match refusal {
             None => repository.set(&route, 200, index),
@@ -123,7 +117,7 @@ async fn a_signature_is_found_among_the_referrers_or_however_that_route_is_refus
                 repository.set(&format!("manifests/{}", digest.replace(':', "-")), 200, index);
             }
         }
-        install(&world, &web, &["--public-key-secret", "cosign"]).await.ok();
+        install(&world, web.host(), &["--public-key-secret", "cosign"]).await.ok();
         assert_says(&world.api.get("WasmController", "note").await["status"]["active"].to_string(), &digest);
     }
 }
@@ -131,8 +125,7 @@ async fn a_signature_is_found_among_the_referrers_or_however_that_route_is_refus
 #[tokio::test]
 async fn rollback_of_a_tag_undoes_one_step_whether_the_tag_is_refused_or_out_of_reach() {
     let (world, repository) = (World::with(&["--allowed-hosts=127.0.0.1"]).await, Repository::default());
-    let (web, [first, second]) =
-        (repository.serve().await, ["note", "note-v2"].map(|name| std::fs::read(guest(name)).unwrap()));
+    let (web, [first, second]) = (repository.serve().await, ["note", "note-v2"].map(guest_bytes));
     let rolled_back = async |reason: &str| {
         world.request_run("WasmController", "note").await;
         world.api.complaint("WasmController", "note", reason).await;
@@ -140,14 +133,14 @@ async fn rollback_of_a_tag_undoes_one_step_whether_the_tag_is_refused_or_out_of_
         world.api.get("WasmController", "note").await["spec"]["module"]["oci"]["ref"].to_string()
     };
     let first = repository.push_module(&first);
-    install(&world, &web, &[]).await.ok();
+    install(&world, web.host(), &[]).await.ok();
     let latest = repository.push_module(&second);
-    install(&world, &web, &[]).await.ok();
+    install(&world, web.host(), &[]).await.ok();
     repository.push_module(b"\0asm broken");
     assert_says(&rolled_back("InvalidModule").await, &latest);
 
     repository.push_module(&second);
-    install(&world, &web, &[]).await.ok();
+    install(&world, web.host(), &[]).await.ok();
     repository.set("manifests/stable", 503, "");
     assert_says(&rolled_back("SourceUnavailable").await, &first);
 }

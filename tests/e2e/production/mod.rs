@@ -6,4 +6,5 @@ mod hosted_registries;
 mod monitoring;
 mod registries;
 mod remote_sources;
+mod sources;
 mod webhooks;

@@ -10,6 +10,7 @@ use trimtab_tests::{
     free_port, program, tool,
 };
 
+use super::sources::{assert_works, install};
 use crate::prelude::*;
 
 const PASSWORD: &str = "open sesame";
@@ -78,39 +79,24 @@ impl Registry {
     }
 }
 
-fn bytes_of(name: &str) -> Vec<u8> {
-    fs::read(guest(name)).unwrap()
-}
-
-async fn install(world: &World, registry: &Registry, more: &[&str]) -> Output {
-    world
-        .install(&format!("oci://{}/note:stable", registry.host), &[&["--insecure", "--name", "note"], more].concat())
-        .await
-}
-
-async fn assert_works(world: &World, text: &str, shown: &str) {
-    world.api.put("Note", "hello", json!({"spec": {"text": text}})).await;
-    until!(text_of(world, "hello").await, shown);
-}
-
 #[tokio::test]
 #[ignore = "make test-debian runs it"]
 async fn oras_pulls_ours_we_run_its_and_an_outage_stops_nothing() {
     let (mut world, mut registry) = (World::with(&["--allowed-hosts=127.0.0.1"]).await, Registry::start(false).await);
-    let first = registry.push(&bytes_of("note"), "stable").await;
+    let first = registry.push(&guest_bytes("note"), "stable").await;
     registry.run("oras", "pull --plain-http HOST/note:stable -o pulled").await.ok();
-    assert!(fs::read(registry.folder.path().join("pulled/note.wasm")).unwrap() == bytes_of("note"));
+    assert!(fs::read(registry.folder.path().join("pulled/note.wasm")).unwrap() == guest_bytes("note"));
     let config: Value =
         serde_json::from_str(&registry.run("oras", "manifest fetch-config --plain-http HOST/note:stable").await.ok())
             .unwrap();
     assert_eq!(config["architecture"], "wasm");
 
-    install(&world, &registry, &[]).await.ok();
+    install(&world, &registry.host, &[]).await.ok();
     assert_eq!(world.api.names("ConfigMap").await, [""; 0]);
     world.api.edit("WasmController", "note", json!({"spec": {"module": {"oci": {"interval": "1s"}}}})).await;
     assert_works(&world, "one", "one").await;
 
-    fs::write(registry.folder.path().join("v2.wasm"), bytes_of("note-v2")).unwrap();
+    fs::write(registry.folder.path().join("v2.wasm"), guest_bytes("note-v2")).unwrap();
     registry.run("oras", "push --plain-http HOST/note:stable v2.wasm:application/wasm").await.ok();
     until!(text_of(&world, "hello").await, "ONE");
     world.api.ready("WasmController", "note").await;
@@ -136,12 +122,12 @@ async fn oras_pulls_ours_we_run_its_and_an_outage_stops_nothing() {
 #[ignore = "make test-debian runs it"]
 async fn a_password_comes_from_the_users_docker_configuration_and_from_a_pull_secret() {
     let (world, registry) = (World::with(&["--allowed-hosts=127.0.0.1"]).await, Registry::start(true).await);
-    fs::write(registry.folder.path().join("note.wasm"), bytes_of("note")).unwrap();
+    fs::write(registry.folder.path().join("note.wasm"), guest_bytes("note")).unwrap();
     registry.run("trimtab", "push note.wasm HOST/note:stable").await.fails_with("give --insecure");
     registry.run("trimtab", "push note.wasm HOST/note:stable --insecure").await.fails_with("docker login");
     registry.run("oras", "login --plain-http -u tester --password-stdin HOST").await.ok();
-    registry.push(&bytes_of("note"), "stable").await;
-    fs::write(registry.folder.path().join("probe.wasm"), bytes_of("probe")).unwrap();
+    registry.push(&guest_bytes("note"), "stable").await;
+    fs::write(registry.folder.path().join("probe.wasm"), guest_bytes("probe")).unwrap();
     let config = json!({"manifest": {"name": "probe", "controllers": [{"for": kind("Probe")}]}});
     fs::write(registry.folder.path().join("probe.json"), config.to_string()).unwrap();
     registry.run("trimtab", "push probe.wasm HOST/probe:1 --insecure").await.fails_with("manifest is missing");
@@ -183,7 +169,7 @@ async fn only_what_the_key_signed_is_compiled_in_either_of_cosigns_forms() {
     }
     let public_key = fs::read_to_string(registry.folder.path().join("ours.pub")).unwrap();
     world.api.put("Secret", "cosign", json!({"stringData": {"cosign.pub": public_key}})).await;
-    let install = async || install(&world, &registry, &["--public-key-secret", "cosign"]).await;
+    let install = async || install(&world, &registry.host, &["--public-key-secret", "cosign"]).await;
 
     for (round, as_bundle) in [(0, true), (1, false)] {
         let digest = registry.push(&variant("note", round), "stable").await;
@@ -198,7 +184,7 @@ async fn only_what_the_key_signed_is_compiled_in_either_of_cosigns_forms() {
 
     // The tag, and the signature's tag too, are moved to other bytes.
     let signed = registry.push(&variant("note", 1), "signed").await.replace(':', "-");
-    let other = registry.push(&bytes_of("note-v2"), "stable").await.replace(':', "-");
+    let other = registry.push(&guest_bytes("note-v2"), "stable").await.replace(':', "-");
     registry.run("oras", &format!("tag --plain-http HOST/note:{signed}.sig {other}.sig")).await.ok();
     install().await.fails_with("is for other bytes");
     assert_works(&world, "still quiet", "still quiet").await;

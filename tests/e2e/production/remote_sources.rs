@@ -1,17 +1,13 @@
 //! Servers that misbehave, as no real registry can be told to.
 
-use sha2::{Digest, Sha256};
 use trimtab_tests::web::{Answer, Asked, reply_with};
 
+use super::sources::{assert_works, digest};
 use crate::prelude::*;
-
-fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{:x}", Sha256::digest(bytes))
-}
 
 /// A registry whose manifest names one module, and whose blob is `served`.
 fn registry(named: &str, served: &str) -> impl Fn(&Asked) -> Answer + use<> {
-    let [named, served] = [named, served].map(|name| std::fs::read(guest(name)).unwrap());
+    let [named, served] = [named, served].map(guest_bytes);
     let manifest = json!({"schemaVersion": 2, "layers": [{"mediaType": "application/wasm", "digest": digest(&named), "size": named.len()}]});
     move |asked| {
         if asked.uri().path().contains("/manifests/") {
@@ -29,11 +25,6 @@ async fn offer(world: &World, source: Value) {
 
 fn in_registry(web: &Web, tag: &str) -> Value {
     json!({"oci": {"ref": format!("{}/note:{tag}", web.host()), "insecure": true}})
-}
-
-async fn assert_works(world: &World, text: &str, shown: &str) {
-    world.api.put("Note", "hello", json!({"spec": {"text": text}})).await;
-    until!(text_of(world, "hello").await, shown);
 }
 
 #[tokio::test]
@@ -60,7 +51,7 @@ async fn allowed_hosts_hold_across_redirects_and_token_realms() {
     let (outsider, web) = (Web::start(registry("note-v2", "note-v2")).await, Web::start(|_| None).await);
     let world = World::with(&[&format!("--allowed-hosts={}", web.host())]).await;
     world.install("note", &[]).await.ok();
-    let (elsewhere, wanted) = (outsider.origin.clone(), digest(&std::fs::read(guest("note-v2")).unwrap()));
+    let (elsewhere, wanted) = (outsider.origin.clone(), digest(&guest_bytes("note-v2")));
     let assert_refused = async |source: Value| {
         offer(&world, source).await;
         assert_says(&world.api.complaint("WasmController", "note", "HostNotAllowed").await, outsider.host());
@@ -101,7 +92,6 @@ async fn an_http_source_needs_the_right_digest() {
 
     offer(&world, json!({"http": {"url": web.origin}, "sha256": digest(b"other")})).await;
     world.api.complaint("WasmController", "note", "DigestMismatch").await;
-    offer(&world, json!({"http": {"url": web.origin}, "sha256": digest(&std::fs::read(guest("note-v2")).unwrap())}))
-        .await;
+    offer(&world, json!({"http": {"url": web.origin}, "sha256": digest(&guest_bytes("note-v2"))})).await;
     assert_works(&world, "loud", "LOUD").await;
 }

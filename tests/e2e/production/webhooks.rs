@@ -39,7 +39,7 @@ async fn a_thousand_admissions_see_no_failure_during_ten_reloads_and_a_rotation(
             let before = active().await;
             world.put_module(
                 "schedule.wasm",
-                &if reload % 2 == 0 { variant("schedule", 1) } else { fs::read(guest("schedule")).unwrap() },
+                &if reload % 2 == 0 { variant("schedule", 1) } else { guest_bytes("schedule") },
             );
             world.api.edit("WasmController", "schedule", json!({"spec": {"module": source}})).await;
             until!(active().await != before);

@@ -6,7 +6,7 @@ use serde_json::json;
 use trimtab_tests::{
     api::object,
     engine::{Metrics, http_client},
-    free_port, guest, until, variant,
+    free_port, guest, guest_bytes, until, variant,
 };
 
 use super::{
@@ -34,7 +34,7 @@ pub async fn alone(stage: &mut Stage, figures: &mut Figures) {
     };
     for (language, module) in [("Rust", "note"), ("Python", "note-python"), ("JavaScript", "note-js")] {
         stage.trimtab(&["inspect", guest(module).to_str().unwrap()]).await;
-        offer(stage, &fs::read(guest(module)).unwrap(), json!({"resync": "1s"})).await;
+        offer(stage, &guest_bytes(module), json!({"resync": "1s"})).await;
         stage.system.ready("WasmController", "note").await;
         until!(stage.api.count_ready("Note").await, 200);
         for _ in 0..3 {
