@@ -169,7 +169,8 @@ async fn dev_on_a_given_cluster_takes_its_wasmcontroller_away_again() {
     let api = trimtab_tests::api::Api::new(cluster.config(), "default");
     terminal.run("trimtab new memo && mv memo/samples memo/tried").await.ok();
     let webhook = r#"export_controllers!(
-        Webhook::validating("any", |_: &Memo, _, _| Ok(()))
+        Webhook::validating("any", |_: &Memo, _, _| Ok(())),
+        Webhook::validating("lenient", |_: &Memo, _, _| Ok(()))
             .operations(&[trimtab_sdk::Operation::Delete])
             .failure_policy(trimtab_sdk::FailurePolicy::Ignore),"#;
     fs::write(terminal.home.path().join("piped.json"), config_map("piped", "").to_string()).unwrap();
@@ -183,10 +184,10 @@ async fn dev_on_a_given_cluster_takes_its_wasmcontroller_away_again() {
     let mut dev = Dev::start(&mut terminal, &command).await;
     dev.says("Memo default/hello: done").await;
     assert!(api.exists("ConfigMap", "piped").await);
-    let registered = api.list("ValidatingWebhookConfiguration").await.remove(0)["webhooks"][0].take();
-    assert_says(registered["clientConfig"]["url"].as_str().unwrap(), &address);
+    let registered = api.list("ValidatingWebhookConfiguration").await.remove(0)["webhooks"].take();
+    assert_says(registered[0]["clientConfig"]["url"].as_str().unwrap(), &address);
     assert_eq!(
-        (&registered["rules"][0]["operations"], &registered["failurePolicy"]),
+        (&registered[1]["rules"][0]["operations"], &registered[1]["failurePolicy"]),
         (&json!(["DELETE"]), &json!("Ignore"))
     );
 
