@@ -8,7 +8,7 @@ use super::{CacheDir, connection::Connection, output::say, signals::shutdown_sig
 use crate::{
     telemetry::logs,
     workbench::{
-        Stand, StandOptions, develop,
+        Samples, Stand, StandOptions, develop,
         project::{Builder, Project},
     },
 };
@@ -48,6 +48,10 @@ impl Dev {
         let (project, cache_dir) = (Project::open(&self.folder)?, self.cache.path()?);
         let usual = project.root.join("samples");
         self.filename.extend((self.filename.is_empty() && usual.is_dir()).then_some(usual));
+        // No save can mend what came from a pipe.
+        if self.filename.contains(&"-".into()) {
+            Samples::read(&self.filename)?;
+        }
         let builder = Builder::new(project, &cache_dir, true).await?;
         let cluster = if self.connection.is_given() { Some(self.connection.config().await?) } else { None };
         let options = StandOptions {

@@ -211,5 +211,7 @@ async fn mistakes_get_one_message_and_lose_nothing() {
     assert_eq!(terminal.run("cat used/*").await.ok(), "mine\n");
     terminal.run("trimtab build used").await.fails_with("trimtab new NAME");
     terminal.run("trimtab dev absent").await.fails_with("cannot open absent");
+    let piped = "trimtab new piped; echo 'kind: A' | trimtab dev piped -f -";
+    terminal.run(piped).await.fails_with("has no apiVersion");
     assert_says(&terminal.run("trimtab completions bash").await.ok(), "rollback");
 }
